@@ -1,0 +1,1 @@
+"""What servers offer: listings, their cache, and the search index."""

@@ -1,0 +1,68 @@
+"""The Plan: a config with everything resolved. The core reads nothing else, and a reload swaps it whole."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from mcpgw.config.policy import Policy
+from mcpgw.config.schema import Audit, Globs, Http, Jobs, Limits, OAuth, Results, Search, Surface
+
+
+class Local(Struct, frozen=True):
+    argv: tuple[str, ...]
+    env: dict[str, str]  # the child's whole environment
+    cwd: str  # absolute
+
+
+class Remote(Struct, frozen=True):
+    url: str
+    transport: Literal["auto", "http", "sse", "websocket"]  # auto: Streamable HTTP, else legacy SSE
+    headers: dict[str, str]
+    oauth: OAuth | None  # None: never log in
+
+
+class Unusable(Struct, frozen=True):
+    reason: str  # an unset variable, say, and what to do about it
+
+
+class ServerPlan(Struct, frozen=True):
+    name: str
+    description: str
+    label: str  # all that may be shown of the endpoint: the program's name, or the URL's origin
+    endpoint: Local | Remote | Unusable
+    key: str  # a digest of what the user defined, resolved; it names the cached listing
+    notes: tuple[str, ...] = ()  # added to this server's errors, such as variables that became empty
+    include_tools: Globs | None = None
+    exclude_tools: Globs = ()
+    eager: bool = False
+    idle_timeout: float | None = None  # seconds, like the next two
+    timeout: float | None = None
+    startup_timeout: float = 60
+    prefix: bool = True
+    shared: bool = False
+
+
+class Plan(Struct, frozen=True):
+    servers: dict[str, ServerPlan]  # the enabled ones, in the file's order
+    agents: dict[str, Policy] | None  # None: there are no rules
+    default_agent: str | None  # GATEWAY_DEFAULT_AGENT
+    deny_on_missing_agent: bool
+    surfaces: tuple[Surface, ...]
+    pinned: Globs
+    search: Search
+    jobs: Jobs
+    results: Results
+    audit: Audit  # its path is absolute, or None for the default
+    http: Http
+    limits: Limits
+    debug: bool
+    secrets: tuple[str, ...]  # what `mask` hides, longest first
+    config_path: str  # absolute; it also tells which stored jobs are this gateway's
+    rules_path: str | None
+    warnings: tuple[str, ...]
+
+    def mask(self, text: str) -> str:
+        """Others' text, such as a server's stderr, with our secrets taken out."""
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        return text

@@ -1,0 +1,1 @@
+"""The call path, and what runs beside it: jobs, audit, metrics, reload."""

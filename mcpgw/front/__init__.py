@@ -1,0 +1,1 @@
+"""How clients reach the gateway: stdio and HTTP."""

@@ -1,0 +1,1 @@
+"""JSON-RPC and the MCP revisions. No I/O happens here."""

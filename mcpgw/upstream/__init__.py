@@ -1,0 +1,1 @@
+"""A server's life, and the transports that reach it."""
