@@ -1,0 +1,49 @@
+"""What the commands share: options, the way to a Plan, and safe output."""
+
+import argparse
+import os
+import re
+
+import msgspec
+
+from mcpgw.config.source import Source
+
+
+def config_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config_file", nargs="?", metavar="CONFIG", help="the same as -c")
+
+
+def agent_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--agent", metavar="NAME", help="act as this agent, under its rules")
+
+
+def json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def source_of(args: argparse.Namespace) -> Source:
+    given = vars(args)
+    return Source(
+        config=given.get("config_file") or args.config,
+        rules=args.rules,
+        surfaces=tuple(given.get("surface") or ()),
+        debug=given.get("debug", False),
+        environ=dict(os.environ),
+    )
+
+
+def printable(text: str) -> str:
+    """Others' text, unable to steer a terminal."""
+    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def print_json(value: object) -> None:
+    print(printable(msgspec.json.encode(value).decode()))
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    cells = [[printable(" ".join(cell.split())) for cell in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
