@@ -1,0 +1,107 @@
+"""The MCP revisions, and what must change when a message crosses from one to another.
+
+"Modern" is 2026-07-28, where each request stands alone. "Legacy" is every revision that opens with `initialize`.
+"""
+
+from typing import Any
+
+from msgspec import DecodeError, Raw
+from msgspec.json import Decoder
+
+from mcpgw import __version__
+from mcpgw.protocol import wire
+from mcpgw.protocol.wire import Result
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+SUPPORTED = (MODERN, *LEGACY)
+IMPLEMENTATION = {"name": "mcpgw", "version": __version__}
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+LOG_LEVEL = "io.modelcontextprotocol/logLevel"
+SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+# What a server may ask of a client, and the capability that the client needs for it.
+QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+ROUND_TRIP_METHODS = ("tools/call", "prompts/get", "resources/read")
+EVERY_CAPABILITY: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+
+_BLOCKS_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
+_ITEMS = Decoder(list[Raw])
+
+
+def relayable(capabilities: dict[str, Any]) -> dict[str, Any]:
+    """The client's capabilities that still work with the gateway in between."""
+    return {name: value for name, value in capabilities.items() if name in EVERY_CAPABILITY and isinstance(value, dict)}
+
+
+def can_answer(capabilities: dict[str, Any], method: str, params: dict[str, Any]) -> bool:
+    declared = capabilities.get(QUESTIONS.get(method, ""))
+    if declared is None:
+        return False
+    if method == "elicitation/create":
+        return (wire.plain(params.get("mode")) or "form") in tuple(declared or ["form"])
+    return "tools" not in params or "tools" in declared
+
+
+def from_modern(result: Raw) -> dict[str, Any]:
+    """A modern server's result, without the stamps that belong to that hop."""
+    fields = wire.members(result)
+    if wire.plain(fields.get("resultType")) == "complete":
+        del fields["resultType"]
+    if meta := _object(fields.get("_meta")):
+        meta.pop(SERVER_INFO, None)
+        if meta:
+            fields["_meta"] = meta
+        else:
+            del fields["_meta"]
+    return fields
+
+
+def for_client(result: Result, method: str, version: str) -> Result:
+    """A result as the client's revision requires it. Most need nothing, and stay unopened."""
+    if version == MODERN:
+        fields = wire.members(result)
+        if "resultType" not in fields and method.endswith(("/list", "/read", "/discover")):
+            # What an agent sees depends on its rules, so no cache may share it.
+            fields = {"ttlMs": 0, **fields, "cacheScope": "private"}
+        meta = {**_object(fields.get("_meta")), SERVER_INFO: IMPLEMENTATION}
+        return {"resultType": "complete", **fields, "_meta": meta}
+    if version < "2025-06-18":
+        result = _without_new_blocks(wire.members(result), version)
+    if isinstance(result, dict):
+        structured = result.get("structuredContent")
+        if isinstance(structured, Raw) and wire.opens_with(structured) != "{":
+            return {**result, "structuredContent": {"result": structured}}
+    return result
+
+
+def _without_new_blocks(fields: dict[str, Any], version: str) -> dict[str, Any]:
+    """An old client fails the whole result on a kind of block that it does not know, so such a block becomes text."""
+
+    def older(block: Raw) -> Any:
+        parts = wire.members(block)
+        if version >= _BLOCKS_SINCE.get(str(wire.plain(parts.get("type"))), ""):
+            return block
+        if parts.pop("data", None):
+            parts["omitted"] = f"protocol {version} cannot carry this"
+        return {"type": "text", "text": wire.encode(parts).decode()}
+
+    try:
+        if "content" in fields:
+            return {**fields, "content": [older(block) for block in wire.decode(wire.encode(fields["content"]), _ITEMS)]}
+        if "messages" in fields:
+            messages = map(wire.members, wire.decode(wire.encode(fields["messages"]), _ITEMS))
+            return {**fields, "messages": [{**message, "content": older(message["content"])} for message in messages]}
+    except (DecodeError, KeyError):
+        pass  # not the shape that the spec gives: the client can judge it
+    return fields
+
+
+def _object(value: Any) -> dict[str, Any]:
+    is_object = isinstance(value, dict) or (isinstance(value, Raw) and wire.opens_with(value) == "{")
+    return wire.members(value) if is_object else {}

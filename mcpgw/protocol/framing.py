@@ -1,0 +1,59 @@
+"""One message a line, as stdio carries them."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from msgspec import Raw
+
+from mcpgw.protocol.wire import Outgoing, encode, encode_lines
+
+LARGE = 1 << 16
+_EDGE = 512  # how much of each end of an oversized line is kept, to find its id
+
+
+class Lines:
+    """Cuts a stream into lines. A line past the limit costs no more memory: only its two ends are reported."""
+
+    def __init__(self, on_line: Callable[[bytes], object], on_oversize: Callable[[bytes], object], limit: int) -> None:
+        self.limit = limit
+        self._on_line, self._on_oversize = on_line, on_oversize
+        self._partial = bytearray()
+        self._oversize = False
+
+    def feed(self, data: bytes) -> None:
+        if 10 not in data:
+            self._keep(data)
+            return
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        for line in lines:
+            if self._partial or len(line) > self.limit:
+                self._keep(line)
+                self.flush()
+            elif line:
+                self._on_line(line)
+        if rest:
+            self._keep(rest)
+
+    def flush(self) -> None:
+        """End the line that has begun, as the end of the stream does."""
+        line, self._partial = cast(bytes, self._partial), bytearray()  # handed over, not copied: it may be large
+        oversize, self._oversize = self._oversize, False
+        if line:
+            (self._on_oversize if oversize else self._on_line)(line)
+
+    def _keep(self, data: bytes) -> None:
+        self._partial += data
+        if self._oversize or len(self._partial) > self.limit:
+            self._oversize = True
+            del self._partial[_EDGE:-_EDGE]
+
+
+def write_line(message: Outgoing | list[Outgoing], write: Callable[[Any], object]) -> None:
+    """Write one message. A large result is written from where it lies, without a copy."""
+    if isinstance(message, Outgoing) and isinstance(message.result, Raw) and len(message.result) > LARGE:
+        write(b'{"jsonrpc":"2.0","id":%b,"result":' % encode(message.id))
+        write(memoryview(message.result))
+        write(b"}\n")
+    else:
+        write(encode_lines((message,)))

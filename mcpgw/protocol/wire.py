@@ -1,0 +1,111 @@
+"""JSON-RPC messages as bytes. Payloads stay `Raw`, so every field and every number's spelling survives."""
+
+import os
+import re
+from itertools import accumulate
+from typing import Any, Literal, TypeVar
+
+from msgspec import UNSET, DecodeError, Raw, Struct, UnsetType, ValidationError
+from msgspec.json import Decoder, Encoder
+
+T = TypeVar("T")
+Id = int | str
+Result = Raw | dict[str, Any]  # a JSON object: whole, or opened one level
+
+ABSENT = Raw()
+encode = Encoder().encode
+encode_lines = Encoder().encode_lines
+
+
+class Incoming(Struct, gc=False):
+    jsonrpc: Literal["2.0"]
+    id: Id | UnsetType | None = UNSET
+    method: str | None = None
+    params: Raw = ABSENT
+    result: Raw = ABSENT
+    error: Raw = ABSENT
+
+
+class Outgoing(Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=False):
+    id: Id | UnsetType | None = UNSET
+    method: str | None = None
+    params: Any = None
+    result: Any = None
+    error: Any = None
+
+
+_INCOMING = Decoder(Incoming)
+_MEMBERS = Decoder(dict[str, Raw])
+ANY: Decoder[Any] = Decoder(float_hook=float)  # the hook reads 1e400, which is valid JSON
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
+_NOT_A_NUMBER = _STRING + rb"|(-?Infinity|NaN)"
+_LONE_SURROGATE = rb"(?i)\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u(d[89a-f][0-9a-f]{2})|.)"
+
+
+def one_line(data: bytes) -> bytes:
+    """The same JSON without line breaks: a reader that splits on them would find a second message inside it."""
+    return data.replace(b"\r", b" ").replace(b"\n", b" ") if 13 in data or 10 in data else data
+
+
+def parse(frame: bytes) -> Incoming:
+    try:
+        return _INCOMING.decode(frame)
+    except ValidationError:
+        raise
+    except DecodeError:
+        message, fields = decode(frame, _INCOMING), members(frame)
+        message.params, message.result = fields.get("params", ABSENT), fields.get("result", ABSENT)
+        return message
+
+
+def decode(data: Raw | bytes, decoder: Decoder[T]) -> T:
+    """Decode for our own use. Half a surrogate pair, as JavaScript leaves when it cuts a string, reads as U+FFFD."""
+    try:
+        return decoder.decode(data)
+    except ValidationError:
+        raise
+    except DecodeError:
+        return decoder.decode(re.sub(_LONE_SURROGATE, lambda m: rb"\ufffd" if m[1] else m[0], bytes(data)))
+
+
+def members(data: Result | bytes) -> dict[str, Any]:
+    """Open a JSON object one level. Its values stay exactly as they were written."""
+    if isinstance(data, dict):
+        return data
+    try:
+        return _MEMBERS.decode(data)
+    except ValidationError:
+        raise
+    except DecodeError:  # msgspec refuses half a surrogate pair, so hide each from it
+        mark = os.urandom(8).hex().encode()
+        hidden = re.sub(_LONE_SURROGATE, lambda m: mark + m[1] if m[1] else m[0], bytes(data))
+        return {key: Raw(bytes(value).replace(mark, rb"\u")) for key, value in _MEMBERS.decode(hidden).items()}
+
+
+def plain(value: Any) -> Any:
+    """A member of a `Result` as Python objects."""
+    return decode(value, ANY) if isinstance(value, Raw) else value
+
+
+def opens_with(value: Raw) -> str:
+    """The first character, which tells a JSON value's type. Empty for ABSENT."""
+    return chr(memoryview(value)[0]) if value else ""
+
+
+def without_nan(frame: bytes) -> bytes:
+    """Python's `json` writes NaN and Infinity, which no strict client reads. They become null, as in JavaScript."""
+    return re.sub(_NOT_A_NUMBER, lambda m: b"null" if m[1] else m[0], frame)
+
+
+def nests_deeper(value: Raw, limit: int) -> bool:
+    data = bytes(value)
+    if data.count(b"[") + data.count(b"{") <= limit:
+        return False
+    brackets = re.sub(_STRING + rb'|[^][{}"]+', b"", data)
+    return any(depth > limit for depth in accumulate(1 if byte in b"[{" else -1 for byte in brackets))
+
+
+def text_result(value: object) -> dict[str, Any]:
+    """The gateway's own answer: one text block of compact JSON."""
+    return {"content": [{"type": "text", "text": encode(value).decode()}]}
