@@ -60,6 +60,7 @@ class Plan(Struct, frozen=True):
     config_path: str  # absolute; it also tells which stored jobs are this gateway's
     rules_path: str | None
     warnings: tuple[str, ...]
+    variables: tuple[str, ...] = ()  # names of the environment variables that the config refers to
 
     def mask(self, text: str) -> str:
         """Others' text, such as a server's stderr, with our secrets taken out."""
