@@ -1,17 +1,32 @@
-"""The gateway's two private folders, and how files are written into them."""
+"""The gateway's two private folders, and how files are written into them.
+
+The zipapp runs this file before anything is unpacked, so it may import only the standard library.
+"""
 
 import os
+import sys
 from contextlib import suppress
 
 
 def cache_dir(*parts: str) -> str:
-    """A folder for what can be made again: listings, indexes, models."""
-    return _private(os.environ.get("MCPGW_CACHE") or _standard("cache"), parts)
+    """A folder for what can be made again. Code is run from it, so one that others could change is passed over."""
+    refusals = []
+    for root in _cache_roots():
+        try:
+            _refuse_if_replaceable(root)
+            return _private(root, parts)
+        except OSError as error:
+            refusals.append(str(error))
+    raise OSError(f"no usable cache folder; set MCPGW_CACHE to a private one ({'; '.join(refusals)})")
 
 
 def state_dir(*parts: str) -> str:
     """A folder for what must last: audit log, jobs, tokens, trust."""
-    return _private(os.environ.get("MCPGW_STATE") or _standard("state"), parts)
+    root = os.environ.get("MCPGW_STATE") or _standard("XDG_STATE_HOME", ".local/state", "Application Support", "State")
+    try:
+        return _private(root, parts)
+    except OSError as error:
+        raise OSError(f"no usable state folder; set MCPGW_STATE to a private one ({error})") from error
 
 
 def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
@@ -26,17 +41,46 @@ def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
             os.unlink(draft)
 
 
-def _standard(kind: str) -> str:
-    from platformdirs import PlatformDirs
+def _cache_roots() -> list[str]:
+    roots = [os.environ.get("MCPGW_CACHE"), _standard("XDG_CACHE_HOME", ".cache", "Caches", "Cache")]
+    if sys.platform == "win32":
+        roots.append(os.environ.get("TEMP") and os.path.join(os.environ["TEMP"], "mcpgw"))
+    else:
+        temporary = (os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm")
+        roots += [f"{folder}/mcpgw-{os.geteuid()}" for folder in temporary if os.path.isabs(folder)]
+    return [root for root in roots if root]
 
-    folders = PlatformDirs("mcpgw", appauthor=False)
-    return folders.user_cache_dir if kind == "cache" else folders.user_state_dir
+
+def _standard(xdg_variable: str, linux: str, macos: str, windows: str) -> str:
+    if sys.platform == "win32":
+        return os.path.join(os.environ.get("LOCALAPPDATA") or "~/AppData/Local", "mcpgw", windows)
+    base = os.environ.get(xdg_variable, "")
+    if not os.path.isabs(base):
+        base = f"~/Library/{macos}" if sys.platform == "darwin" else f"~/{linux}"
+    return f"{base}/mcpgw"
 
 
 def _private(root: str, parts: tuple[str, ...]) -> str:
-    path = os.path.abspath(os.path.expanduser(root))
-    os.makedirs(path, 0o700, exist_ok=True)
-    for part in parts:
+    path = os.path.expanduser(root)
+    if path.startswith("~") or (root.startswith("~") and os.environ.get("HOME") == ""):
+        raise OSError("there is no home folder")
+    for part in (os.path.abspath(path), *parts):
         path = os.path.join(path, part)
-        os.makedirs(path, 0o700, exist_ok=True)
+        if not os.path.isdir(path):
+            os.makedirs(path, 0o700, exist_ok=True)
+        if sys.platform != "win32":
+            folder = os.stat(path)
+            if {folder.st_uid, os.lstat(path).st_uid} != {os.geteuid()} or folder.st_mode & 0o022:
+                raise OSError(f"{path} can be changed by another user")
+    if not os.access(path, os.W_OK):
+        raise OSError(f"{path} is read-only")
     return path
+
+
+def _refuse_if_replaceable(root: str) -> None:
+    """Whoever can write a folder that is not sticky can swap what lies in it."""
+    path = os.path.realpath(os.path.expanduser(root))
+    while sys.platform != "win32" and path != "/":
+        path = os.path.dirname(path)
+        if os.path.exists(path) and os.stat(path).st_mode & 0o1002 == 0o0002:
+            raise OSError(f"{path} can be changed by another user")
