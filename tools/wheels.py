@@ -94,13 +94,17 @@ def download(wheels: list[Wheel], python: str) -> None:
         listing = Path(scratch, "wheels.txt")
         listing.write_text("".join(f"{wheel.pin} --hash=sha256:{wheel.sha256}\n" for wheel in missing))
         tags = sorted({f"--platform={tag}" for wheel in missing for tag in wheel.platform_tags})
-        # A virtual environment may have no pip of its own.
-        host = sys.executable if importlib.util.find_spec("pip") else getattr(sys, "_base_executable", sys.executable)
-        options = ["-qq", "--no-deps", "--only-binary=:all:", "--implementation=cp", f"--python-version={python}"]
-        if subprocess.call([host, "-m", "pip", "download", *options, *tags, "-r", listing, "-d", scratch]):
+        options = ["--no-deps", "--only-binary=:all:", "--implementation=cp", f"--python-version={python}", *tags]
+        if not pip("download", *options, f"--requirement={listing}", f"--dest={scratch}"):
             sys.exit("pip could not download the pinned wheels.")
         for wheel in missing:
             Path(scratch, wheel.file).replace(CACHE / wheel.file)
+
+
+def pip(*arguments: str) -> bool:
+    # A virtual environment may have no pip of its own.
+    host = sys.executable if importlib.util.find_spec("pip") else getattr(sys, "_base_executable", sys.executable)
+    return subprocess.call([host, "-m", "pip", "-qq", *arguments]) == 0
 
 
 def verified(wheel: Wheel, folder: Path) -> Path:
