@@ -1,6 +1,6 @@
 """The Plan: a config with everything resolved. The core reads nothing else, and a reload swaps it whole."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -67,3 +67,11 @@ class Plan(Struct, frozen=True):
         for secret in self.secrets:
             text = text.replace(secret, "***")
         return text
+
+    def mask_data(self, value: Any) -> Any:
+        """`mask`, for each string in decoded JSON."""
+        if isinstance(value, dict):
+            return {self.mask(key): self.mask_data(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.mask_data(item) for item in value]
+        return self.mask(value) if isinstance(value, str) else value
