@@ -78,9 +78,15 @@ def _private(root: str, parts: tuple[str, ...]) -> str:
 
 
 def _refuse_if_replaceable(root: str) -> None:
-    """Whoever can write a folder that is not sticky can swap what lies in it."""
+    """Whoever owns a folder, or can write one that is not sticky, can swap what lies in it."""
+    if sys.platform == "win32":
+        return
+    trusted = (os.geteuid(), 0, os.stat("/").st_uid)  # in a user namespace, root goes by another number
     path = os.path.realpath(os.path.expanduser(root))
-    while sys.platform != "win32" and path != "/":
+    while path != "/":
         path = os.path.dirname(path)
-        if os.path.exists(path) and os.stat(path).st_mode & 0o1002 == 0o0002:
-            raise OSError(f"{path} can be changed by another user")
+        if os.path.exists(path):
+            folder = os.stat(path)
+            others = 0o002 if folder.st_gid == os.getegid() else 0o022
+            if folder.st_uid not in trusted or (folder.st_mode & others and not folder.st_mode & 0o1000):
+                raise OSError(f"{path} can be changed by another user")
