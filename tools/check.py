@@ -6,7 +6,7 @@ import subprocess
 import sys
 import venv
 
-from tools.wheels import CACHE, ROOT, THIS_PYTHON, download, pinned, pip, requirements, this_platform, verified
+from tools.wheels import CACHE, ROOT, THIS_PYTHON, download, pinned, pip, this_platform, verified
 
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if sys.platform == "win32" else "bin")
@@ -31,7 +31,7 @@ def main() -> None:
 
 def install_tools() -> None:
     """Exactly the pinned wheels, so that the tests meet the versions that ship."""
-    wheels = pinned(this_platform(), THIS_PYTHON, list(requirements()))
+    wheels = pinned(this_platform(), THIS_PYTHON)
     stamp, wanted = VENV / "installed.txt", "\n".join([sys.base_prefix, *(wheel.file for wheel in wheels)])
     if stamp.exists() and stamp.read_text("utf-8") == wanted:
         return

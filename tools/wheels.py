@@ -70,12 +70,17 @@ def requirements() -> dict[str, list[str]]:
     return {"core": project["dependencies"], **project["optional-dependencies"], **config["dependency-groups"]}
 
 
-def pinned(platform_name: str, python: str, groups: list[str]) -> list[Wheel]:
+def pinned(platform_name: str, python: str, groups: list[str] | None = None) -> list[Wheel]:
+    """The wheels of those groups, or of all the groups that this target can have."""
     pins = json.loads(PINS.read_bytes())
     target = f"{platform_name}/{python}"
+    if target not in pins["targets"]:
+        sys.exit(f"No wheels are pinned for {target}. Use `pip install .` instead.")
+    available = [group for group in pins["requires"] if target not in pins["unavailable"].get(group, ())]
+    groups = groups or available
     for group in groups:
-        if target not in pins["targets"] or target in pins["unavailable"].get(group, ()):
-            sys.exit(f"The {group} dependencies have no pinned wheels for {target}. Use `pip install .` instead.")
+        if group not in available:
+            sys.exit(f"The {group} dependencies have no pinned wheels for {target}.")
     return [
         Wheel(file, wheel["sha256"])
         for file, wheel in pins["wheels"].items()
