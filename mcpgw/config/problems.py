@@ -1,5 +1,32 @@
-"""What is wrong with a config."""
+"""How a mistake in a config is told. Messages name keys and lines, never values, since any value may be a secret."""
+
+import re
+from collections.abc import Iterable
+
+KeyPath = tuple[str | int, ...]
 
 
 class ConfigError(Exception):
-    """The user's mistake. Its text is the whole message, and holds no secret."""
+    """The user's mistake. Its text is the whole message."""
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{_shown(key)}" for key in path).removeprefix(".")
+
+
+def _shown(key: str) -> str:
+    """`TOKEN=abc` and `token:abc` are read as one key, so what follows the sign is left out."""
+    return re.sub(r"(?s)(=|(?<!:):(?!:)).+", r"\1…", key[:80])
+
+
+def closest(word: str, known: Iterable[str], typos: int) -> str | None:
+    """The known word that is at most `typos` slips away. Case and separators are free."""
+    from rapidfuzz.distance import OSA
+    from rapidfuzz.process import extractOne
+
+    found = extractOne(word, list(known), scorer=OSA.distance, processor=plain, score_cutoff=typos)
+    return found[0] if found else None
+
+
+def plain(word: str) -> str:
+    return "".join(word.casefold().replace("_", " ").replace("-", " ").split())

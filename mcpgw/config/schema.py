@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 Surface = Literal["search", "browse", "direct"]
 Globs = tuple[str, ...]
-Count = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=1, le=10**12)]
 Weight = Annotated[float, Meta(ge=0, le=1000)]
 
 
@@ -137,7 +137,7 @@ class Audit(Section, frozen=True):
 
     enabled: Annotated[bool, doc("False writes no log.")] = True
     path: Annotated[str | None, doc("The log file. If it cannot be written, calls are refused.")] = None
-    max_mb: Annotated[float, Meta(gt=0), doc("The size at which the file rolls over.")] = 100
+    max_mb: Annotated[float, Meta(gt=0, le=10**12), doc("The size at which the file rolls over.")] = 100
     keep_files: Annotated[Count | None, doc("Delete the oldest rolled files beyond this number.")] = None
 
 
@@ -155,7 +155,7 @@ class Limits(Section, frozen=True):
     """Input past a limit fails that one call or server."""
 
     message_mb: Annotated[Count, doc("The size of one message, in either direction.")] = 64
-    nesting: Annotated[Count, Meta(le=500), doc("How deep a call's arguments may nest.")] = 128
+    nesting: Annotated[int, Meta(ge=1, le=500), doc("How deep a call's arguments may nest.")] = 128
     calls_in_flight: Annotated[Count, doc("Unanswered calls to one server instance.")] = 4096
     tools_per_server: Annotated[Count, doc("Tools, prompts or resources that one server may list.")] = 20_000
     starting_servers: Annotated[Count, doc("Servers that start at once to be listed.")] = 16
@@ -175,3 +175,10 @@ class Config(Section, frozen=True):
     audit: Annotated[Audit, doc("The audit log.")] = field(default_factory=Audit)
     http: Annotated[Http, doc("Serving over HTTP.")] = field(default_factory=Http)
     limits: Annotated[Limits, doc("Bounds on size and load.")] = field(default_factory=Limits)
+
+
+class Rules(Section, frozen=True):
+    """A separate file of agents' rules, such as agent-mcp-gateway's `.mcp-gateway-rules.json`."""
+
+    agents: Annotated[dict[str, Agent], doc("Rules, by agent.")] = {}
+    defaults: Annotated[Defaults, doc("What happens when no agent is named.")] = field(default_factory=Defaults)

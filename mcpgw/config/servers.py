@@ -1,0 +1,219 @@
+"""From a server as it was typed to a server that can be started.
+
+A mistake in the file is an error. What depends on the machine, such as an unset variable, makes only that server
+unusable.
+"""
+
+import hashlib
+import os
+import re
+from fnmatch import fnmatchcase
+from typing import Any
+
+import msgspec
+
+from mcpgw.config.document import Document
+from mcpgw.config.environment import PARENTS, parse_env_file, sounds_secret
+from mcpgw.config.masking import origin, url_secrets
+from mcpgw.config.plan import Local, Remote, ServerPlan, Unusable
+from mcpgw.config.problems import ConfigError, plain
+from mcpgw.config.schema import OAuth, Server
+from mcpgw.config.variables import REFERENCE, Host, Variables
+
+_TRANSPORTS: dict[str, Any] = {
+    "stdio": "stdio",
+    "http": "http",
+    "streamablehttp": "http",
+    "sse": "sse",
+    "ws": "websocket",
+    "websocket": "websocket",
+}
+_OTHER_HOMES = ("ssh", "wsl", "wsl.exe")  # to these programs, ~ means a home folder on another system
+_RELATIVE = re.compile(r"\.|\w[\w/\\.-]*\.(py|[cm]?js|ts|sh|rb|jar)$")
+
+
+class ServerCompiler:
+    def __init__(self, name: str, server: Server, document: Document, host: Host) -> None:
+        self._name, self._server, self._document, self._host = name, server, document, host
+        self._folder = os.path.dirname(document.path)
+        self.variables = Variables(host, self._folder)
+        self.secrets = self.variables.values
+
+    def compile(self, base: dict[str, str], eager: bool, refusal: str | None) -> ServerPlan:
+        """`refusal` says why a server from another tool's file cannot be run here."""
+        server, variables = self._server, self.variables
+        endpoint: Local | Remote | Unusable = Unusable(refusal or "")
+        label, definition = "", None
+        if not refusal and self._is_whole():
+            self._read_env_file()
+            endpoint, label, definition = self._remote(server.url) if server.url else self._local(base)
+        description = variables.expand(server.description)
+        include = server.include_tools and tuple(map(variables.expand, server.include_tools))
+        exclude = tuple(map(variables.expand, server.exclude_tools))
+        if variables.failures:
+            endpoint = Unusable("; ".join(dict.fromkeys(variables.failures)))
+        notes = tuple(
+            f"the variable {name} is not set, so it became empty" for name in dict.fromkeys(variables.emptied)
+        )
+        if isinstance(endpoint, Unusable):
+            definition = endpoint.reason
+            self._document.warn(("servers", self._name), f"unavailable: {endpoint.reason}")
+        for note in notes:
+            self._document.warn(("servers", self._name, "env"), note)
+        if server.include_tools == ():
+            self._document.warn(("servers", self._name, "include_tools"), "the list is empty, so no tool is offered")
+        return ServerPlan(
+            name=self._name,
+            description=description,
+            label=label,
+            endpoint=endpoint,
+            key=hashlib.sha256(ascii((self._name, definition)).encode()).hexdigest()[:32],
+            notes=notes,
+            include_tools=include,
+            exclude_tools=exclude,
+            eager=server.start == "eager" if server.start else eager,
+            idle_timeout=server.idle_timeout_ms and server.idle_timeout_ms / 1000,
+            timeout=server.timeout_ms and server.timeout_ms / 1000,
+            startup_timeout=server.startup_timeout_ms / 1000,
+            prefix=server.prefix,
+            shared=server.scope == "shared",
+        )
+
+    def _error(self, message: str, *keys: str) -> None:
+        self._document.error(("servers", self._name, *keys), message)
+
+    def _is_whole(self) -> bool:
+        server = self._server
+        if not self._name.strip() or "::" in self._name or self._name.endswith(":"):
+            self._error("a server's name cannot be empty, hold `::` or end in `:`")
+        if bool(server.command) == bool(server.url):
+            self._error("has both `command` and `url`; keep one" if server.url else "needs a `command` or a `url`")
+            return False
+        if server.transport and (transport := _TRANSPORTS.get(plain(server.transport))) is None:
+            self._error("must be one of `stdio`, `http`, `sse`, `websocket`", "transport")
+        elif server.transport and (transport == "stdio") != bool(server.command):
+            self._error("`stdio` goes with `command`, and the others with `url`", "transport")
+        for key in ("args", "env", "cwd", "inherit_env") if server.url else ("headers",):
+            if getattr(server, key):
+                message = f"has no effect on a server with a `{'url' if server.url else 'command'}`"
+                self._document.warn(("servers", self._name, key), message)
+        return True
+
+    def _read_env_file(self) -> None:
+        if self._server.env_file:
+            path = self.variables.expand_path(self._server.env_file)
+            try:
+                text = self._host.files.read(path)
+            except ConfigError as error:
+                self.variables.failures.append(f"its env_file cannot be read: {error}")
+                return
+            try:
+                self.variables.own = parse_env_file(path, text)
+            except ConfigError as error:
+                self._error(str(error), "env_file")
+            self.secrets += self.variables.own.values()
+
+    def _local(self, base: dict[str, str]) -> tuple[Local, str, object]:
+        server, host, expand = self._server, self._host, self.variables.expand
+        cwd = self.variables.expand_path(server.cwd) if server.cwd else host.cwd
+        program, *words = self._words(cwd)
+        program = expand(host.untilde(program))
+        # A variable may hold a whole command line, of which only the first word may be shown.
+        whole = " " not in program or os.path.isfile(os.path.join(cwd, program))
+        label = os.path.basename(program if whole else program.split(" ")[0])
+        untilde = str if label in _OTHER_HOMES else host.untilde
+        argv = (program, *[expand(untilde(word)) for word in (*words, *server.args)])
+
+        for name in server.env:
+            if not name or "=" in name:
+                self._error("not a variable's name; write NAME: value", "env", name)
+        env = {name: expand(untilde(value), in_env=True) for name, value in server.env.items()}
+        defined = {**self._inherited(), **self.variables.own, **env}
+        self.secrets += [*argv[1:], *defined.values()]
+        if server.inherit_env is True:
+            self.secrets += [value for name, value in host.environ.items() if sounds_secret(name)]
+            base = {**host.environ, **base}
+        if not program and not self.variables.failures:
+            self.variables.failures.append("its command is empty")
+        if "\0" in "".join((*argv, cwd, *defined, *defined.values())):
+            self.variables.failures.append("its command or environment holds a NUL character")
+
+        # One listing serves every working folder, unless the command names a file in it.
+        place = cwd if server.cwd or any(map(_RELATIVE.match, argv)) else self._folder
+        definition = (argv, sorted(defined.items()), server.inherit_env is True, place)
+        return Local(argv, base | defined | {PARENTS: base[PARENTS]}, cwd), label, definition
+
+    def _words(self, cwd: str) -> list[str]:
+        """A command typed as one string is split as a shell would, before variables are replaced."""
+        command = self._server.command
+        words = [command] if isinstance(command, str) else list(command)
+        if len(words) > 1 or not re.search(r"[\s\"']", words[0]):
+            return words
+        if os.path.isfile(self._host.path(Variables(self._host, self._folder).expand(words[0]), cwd)):
+            return words
+        import shlex
+
+        lexer = shlex.shlex(re.sub(REFERENCE, lambda match: match[0].replace(" ", "\0"), words[0]), posix=True)
+        lexer.whitespace_split, lexer.commenters = True, ""
+        lexer.escape = "" if re.search(r"\\[^\s\"']", words[0]) else "\\"  # a Windows path keeps its backslashes
+        try:
+            split = [word.replace("\0", " ") for word in lexer]
+        except ValueError:
+            self._error("a quote is not closed; write a list: [program, first argument, …]", "command")
+            return words
+        if split and re.match(r"\w+=", split[0]):
+            self._error("starts by setting a variable; put that under `env`", "command")
+        elif any(re.fullmatch(r"&&?|\|\|?|;|<|2?>.*", word) for word in split):
+            self._error('is not run by a shell; write [sh, -c, "the whole line"]', "command")
+        return split or [""]
+
+    def _inherited(self) -> dict[str, str]:
+        patterns = self._server.inherit_env
+        if isinstance(patterns, bool):
+            return {}
+        environ = self._host.environ
+        names = [name for name in environ if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        self.variables.names += [*filter(str.isidentifier, patterns), *names]
+        return {name: environ[name] for name in names}
+
+    def _remote(self, typed: str) -> tuple[Remote, str, object]:
+        server, expand, failures = self._server, self.variables.expand, self.variables.failures
+        url = expand(typed).strip()
+        valid = _is_url(url)
+        if not valid and not failures:
+            message = "must be an address such as https://example.com/mcp (http, https, ws or wss)"
+            if url == typed.strip():
+                self._error(message, "url")
+            failures.append(f"its url {message}")
+        on_socket = url.lower().startswith("ws")
+        transport = _TRANSPORTS.get(plain(server.transport or ""), "websocket" if on_socket else "auto")
+        if on_socket and transport != "websocket":
+            self._error("a ws:// or wss:// address needs `websocket`", "transport")
+
+        headers: dict[str, str] = {}
+        for name, template in server.headers.items():
+            if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+                self._error("not a header's name; write Name: value", "headers", name)
+            elif name.lower() in map(str.lower, headers):
+                self._error("this header is repeated; keep one", "headers", name)
+            if value := expand(template).strip():
+                headers[name] = value
+            if not value.replace("\t", " ").isprintable():
+                failures.append(f"its header {name} holds a line break or another control character")
+
+        oauth = OAuth() if server.oauth is True else server.oauth or None
+        if isinstance(server.oauth, OAuth):
+            texts = {key: expand(v) for key, v in msgspec.structs.asdict(server.oauth).items() if isinstance(v, str)}
+            oauth = msgspec.structs.replace(server.oauth, **texts, scopes=tuple(map(expand, server.oauth.scopes)))
+            self.secrets.append(oauth.client_secret or "")
+        label = origin(url) if valid else ""
+        self.secrets[:] = [value for value in self.secrets if value not in label]
+        self.secrets += [*headers.values(), *url_secrets(url)]
+        return Remote(url, transport, headers, oauth), label, (url, transport, sorted(headers.items()), oauth)
+
+
+def _is_url(text: str) -> bool:
+    found = re.fullmatch(
+        r"(?i)(?:http|ws)s?://(?:[^/?#\s]*@)?(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?(?:[/?#]\S*)?", text
+    )
+    return found is not None and text.isprintable() and int(found[1] or 0) < 65536
