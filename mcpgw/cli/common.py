@@ -6,6 +6,8 @@ import re
 
 import msgspec
 
+from mcpgw.cli import UsageError
+from mcpgw.config.plan import Plan
 from mcpgw.config.source import Source
 
 
@@ -30,6 +32,15 @@ def source_of(args: argparse.Namespace) -> Source:
         debug=given.get("debug", False),
         environ=dict(os.environ),
     )
+
+
+def require_agent(plan: Plan, agent: str | None) -> None:
+    if agent is None:
+        return
+    if plan.agents is None:
+        raise UsageError(f"--agent {agent} needs rules, but {plan.config_path} has no `agents` section")
+    if agent not in plan.agents:
+        raise UsageError(f"there is no agent named {agent!r}. The agents are: {', '.join(plan.agents) or 'none'}")
 
 
 def printable(text: str) -> str:

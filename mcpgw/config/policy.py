@@ -88,7 +88,9 @@ def decide(
     """
     base = f"agents.{policy.agent}"
     for rule in policy.deny:
-        if matches(server, rule.server) and (rule.kind == "servers" or (rule.kind == kind and matches(name, rule.name))):
+        if matches(server, rule.server) and (
+            rule.kind == "servers" or (rule.kind == kind and matches(name, rule.name))
+        ):
             return Verdict(False, rule.path)
     allows = [rule for rule in policy.allow if matches(server, rule.server)]
     grant = next((rule for rule in allows if rule.kind == "servers"), None)

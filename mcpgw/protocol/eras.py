@@ -10,6 +10,7 @@ from msgspec.json import Decoder
 
 from mcpgw import __version__
 from mcpgw.protocol import wire
+from mcpgw.protocol.errors import MISSING_CAPABILITY, URL_ELICITATION_REQUIRED
 from mcpgw.protocol.wire import Result
 
 MODERN = "2026-07-28"
@@ -27,6 +28,7 @@ SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 # What a server may ask of a client, and the capability that the client needs for it.
 QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+LIST_CHANGES = {"tools": "toolsListChanged", "prompts": "promptsListChanged", "resources": "resourcesListChanged"}
 ROUND_TRIP_METHODS = ("tools/call", "prompts/get", "resources/read")
 EVERY_CAPABILITY: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
 
@@ -39,6 +41,12 @@ def relayable(capabilities: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in capabilities.items() if name in EVERY_CAPABILITY and isinstance(value, dict)}
 
 
+def request_meta(capabilities: dict[str, Any], log_level: str | None = None) -> dict[str, Any]:
+    """What every modern request carries."""
+    meta = {VERSION: MODERN, CAPABILITIES: capabilities, CLIENT_INFO: IMPLEMENTATION}
+    return {**meta, LOG_LEVEL: log_level} if log_level else meta
+
+
 def can_answer(capabilities: dict[str, Any], method: str, params: dict[str, Any]) -> bool:
     declared = capabilities.get(QUESTIONS.get(method, ""))
     if declared is None:
@@ -46,6 +54,11 @@ def can_answer(capabilities: dict[str, Any], method: str, params: dict[str, Any]
     if method == "elicitation/create":
         return (wire.plain(params.get("mode")) or "form") in tuple(declared or ["form"])
     return "tools" not in params or "tools" in declared
+
+
+def client_acts_on(code: int, version: str) -> bool:
+    """Whether a server's error is meant for the client's program, and not for its model."""
+    return code == MISSING_CAPABILITY if version == MODERN else code == URL_ELICITATION_REQUIRED and bool(version)
 
 
 def from_modern(result: Raw) -> dict[str, Any]:
@@ -93,7 +106,10 @@ def _without_new_blocks(fields: dict[str, Any], version: str) -> dict[str, Any]:
 
     try:
         if "content" in fields:
-            return {**fields, "content": [older(block) for block in wire.decode(wire.encode(fields["content"]), _ITEMS)]}
+            return {
+                **fields,
+                "content": [older(block) for block in wire.decode(wire.encode(fields["content"]), _ITEMS)],
+            }
         if "messages" in fields:
             messages = map(wire.members, wire.decode(wire.encode(fields["messages"]), _ITEMS))
             return {**fields, "messages": [{**message, "content": older(message["content"])} for message in messages]}

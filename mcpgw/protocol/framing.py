@@ -49,11 +49,13 @@ class Lines:
             del self._partial[_EDGE:-_EDGE]
 
 
-def write_line(message: Outgoing | list[Outgoing], write: Callable[[Any], object]) -> None:
-    """Write one message. A large result is written from where it lies, without a copy."""
-    if isinstance(message, Outgoing) and isinstance(message.result, Raw) and len(message.result) > LARGE:
-        write(b'{"jsonrpc":"2.0","id":%b,"result":' % encode(message.id))
-        write(memoryview(message.result))
-        write(b"}\n")
-    else:
-        write(encode_lines((message,)))
+def write_lines(messages: list[Any], write: Callable[[Any], object]) -> None:
+    """Write messages together. A large result is written from where it lies, without a copy."""
+    start = 0
+    for at, message in enumerate(messages):
+        if type(message) is Outgoing and type(message.result) is Raw and len(message.result) > LARGE:
+            write(encode_lines(messages[start:at]) + b'{"jsonrpc":"2.0","id":%b,"result":' % encode(message.id))
+            write(memoryview(message.result))
+            write(b"}\n")
+            start = at + 1
+    write(encode_lines(messages[start:] if start else messages))

@@ -95,17 +95,20 @@ class Peer:
         self.channel, self._handler, self._on_noise = channel, handler, on_noise
         self.owed: dict[Id, Request] = {}
         self.awaited: dict[Id, Waiter] = {}
+        self.standing: set[Id] = set()  # awaited, but not expected to be answered: a subscription
         self.next_id = 1
         self.closed: Failure | None = None
         self._suspects: list[tuple[set[Id], Failure]] = []  # for each lost reply, whose it may have been
 
-    def request(self, method: str, params: Any, waiter: Waiter, channel: Channel | None = None) -> None:
-        """Send a request under `next_id`."""
+    def request(self, method: str, params: Any, waiter: Waiter | None, channel: Channel | None = None) -> None:
+        """Send a request under `next_id`. Without a waiter, its reply is dropped."""
         if self.closed:
-            waiter.on_error(self.closed)
+            if waiter is not None:
+                waiter.on_error(self.closed)
             return
         id, self.next_id = self.next_id, self.next_id + 1
-        self.awaited[id] = waiter
+        if waiter is not None:
+            self.awaited[id] = waiter
         (channel or self.channel).send(Outgoing(id, method, params))
 
     async def ask(self, method: str, params: Any = None, channel: Channel | None = None) -> Raw:
@@ -154,7 +157,7 @@ class Peer:
             frame = wire.one_line(frame)
             if not frame.isascii():
                 frame.decode()  # Raw would let bad UTF-8 through
-            message = wire.parse(frame)
+            message = wire.decode(frame, wire.MESSAGE)
         except (DecodeError, UnicodeDecodeError, RecursionError) as error:
             return self._unreadable(frame, error, channel, parent)
         return self._dispatch(message, channel, parent)
@@ -216,7 +219,8 @@ class Peer:
         if self._on_noise and (start := re.search(_ENVELOPE, frame)):
             # A reply may follow a banner on its line, or hold NaN or bad UTF-8.
             with suppress(DecodeError, RecursionError):
-                message = wire.parse(wire.without_nan(frame[start.start() :].decode(errors="replace").encode()))
+                mended = wire.without_nan(frame[start.start() :].decode(errors="replace").encode())
+                message = wire.decode(mended, wire.MESSAGE)
                 if start.start() == 0 or message.method is None:
                     return self._dispatch(message, channel, parent)
         code = INVALID_REQUEST if isinstance(error, ValidationError) else PARSE_ERROR
@@ -242,13 +246,14 @@ class Peer:
 
     def _lost(self, failure: Failure) -> None:
         """A reply came without a readable id. It was for whichever of the open requests is left unanswered."""
-        if len(self._suspects) < len(self.awaited):
-            self._suspects.append((set(self.awaited), failure))
+        ids = self.awaited.keys() - self.standing
+        if len(self._suspects) < len(ids):
+            self._suspects.append((ids, failure))
             self._clear(None)
 
     def _clear(self, answered: Id | None) -> None:
         for ids, _ in self._suspects:
-            ids.discard(answered)  # type: ignore[arg-type]
+            ids.discard(answered)
         # Earlier sets lie within later ones, so the first n of them account for n requests.
         for count, (ids, failure) in enumerate(self._suspects, 1):
             if len(ids) <= count:

@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeVar
 from msgspec import UNSET, DecodeError, Raw, Struct, UnsetType, ValidationError
 from msgspec.json import Decoder, Encoder
 
+from mcpgw.protocol.errors import GatewayError
+
 T = TypeVar("T")
 Id = int | str
 Result = Raw | dict[str, Any]  # a JSON object: whole, or opened one level
@@ -34,7 +36,7 @@ class Outgoing(Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=Fa
     error: Any = None
 
 
-_INCOMING = Decoder(Incoming)
+MESSAGE = Decoder(Incoming)
 _MEMBERS = Decoder(dict[str, Raw])
 ANY: Decoder[Any] = Decoder(float_hook=float)  # the hook reads 1e400, which is valid JSON
 
@@ -48,25 +50,19 @@ def one_line(data: bytes) -> bytes:
     return data.replace(b"\r", b" ").replace(b"\n", b" ") if 13 in data or 10 in data else data
 
 
-def parse(frame: bytes) -> Incoming:
-    try:
-        return _INCOMING.decode(frame)
-    except ValidationError:
-        raise
-    except DecodeError:
-        message, fields = decode(frame, _INCOMING), members(frame)
-        message.params, message.result = fields.get("params", ABSENT), fields.get("result", ABSENT)
-        return message
-
-
 def decode(data: Raw | bytes, decoder: Decoder[T]) -> T:
-    """Decode for our own use. Half a surrogate pair, as JavaScript leaves when it cuts a string, reads as U+FFFD."""
+    """Half a surrogate pair, as JavaScript leaves when it cuts a string, reads as U+FFFD. A Raw field keeps it."""
     try:
         return decoder.decode(data)
     except ValidationError:
         raise
     except DecodeError:
-        return decoder.decode(re.sub(_LONE_SURROGATE, lambda m: rb"\ufffd" if m[1] else m[0], bytes(data)))
+        value = decoder.decode(re.sub(_LONE_SURROGATE, lambda m: rb"\ufffd" if m[1] else m[0], bytes(data)))
+    if isinstance(value, Struct):
+        for name, raw in members(data).items():
+            if isinstance(getattr(value, name, None), Raw):
+                setattr(value, name, raw)
+    return value
 
 
 def members(data: Result | bytes) -> dict[str, Any]:
@@ -109,3 +105,7 @@ def nests_deeper(value: Raw, limit: int) -> bool:
 def text_result(value: object) -> dict[str, Any]:
     """The gateway's own answer: one text block of compact JSON."""
     return {"content": [{"type": "text", "text": encode(value).decode()}]}
+
+
+def error_result(error: GatewayError) -> dict[str, Any]:
+    return {**text_result({"error": error.body()}), "isError": True}

@@ -1,0 +1,263 @@
+"""The one call path. Whatever a client, a job or a command does is an Operation:
+
+identity --> policy --> upstream --> audit
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Raw, Struct, field
+from msgspec.json import Decoder
+
+from mcpgw.catalog.listing import Tool
+from mcpgw.config.policy import Kind, Verdict, arg_rules
+from mcpgw.core import arguments
+from mcpgw.core.arguments import Arguments
+from mcpgw.core.audit import Entry
+from mcpgw.core.view import View
+from mcpgw.protocol import eras, wire
+from mcpgw.protocol.errors import INTERNAL_ERROR, Failure, GatewayError, RpcError
+from mcpgw.protocol.wire import Result
+from mcpgw.upstream.call import Call, Caller
+from mcpgw.upstream.instance import Instance
+from mcpgw.upstream.loop import spawn
+
+if TYPE_CHECKING:
+    from mcpgw.core.gateway import Gateway
+
+log = logging.getLogger("mcpgw")
+
+# What a step gives: the answer; or something to wait for, which gives the next; or None, once the call has been sent.
+Outcome = Result | Coroutine[Any, Any, "Outcome"] | None
+
+_REFUSALS = {"DENIED_BY_POLICY", "INVALID_AGENT_ID", "FALLBACK_AGENT_NOT_IN_RULES", "NO_FALLBACK_CONFIGURED"}
+
+
+class Route(Struct):
+    """What is known of an allowed target before its arguments are seen."""
+
+    instance: Instance
+    rule: str
+    tool: Tool | None
+    limits_arguments: bool
+
+
+class Operation(Call, kw_only=True):
+    gateway: "Gateway"
+    name: str  # as the audit log shows it
+    view: View
+    declared: str | None = None
+    started: float = field(default_factory=monotonic)
+    kind: Kind = "tools"
+    server: str = ""
+    target: str = ""  # a tool's or prompt's name, or a URI
+    arguments: Arguments | None = None
+    rule: str = ""
+    fresh: bool = False  # the server has just been listed, so the catalog's word is final
+    charged: bool = False  # against the rate limit
+    rewrite: Callable[[Result], Result] | None = None
+
+    def run(self, step: Callable[..., Outcome], *given: Any) -> "Operation":
+        """Take `step(self, *given)`, and see the operation through to its end, whatever happens."""
+        try:
+            outcome = step(self, *given)
+            if isinstance(outcome, dict | Raw):
+                self.end(outcome, None)
+            elif outcome is not None:
+                self.task = spawn(self._follow(outcome))
+                self.task.add_done_callback(lambda _: outcome.close())  # it may be cancelled before it begins
+        except Exception as error:
+            self._failed(error)
+        return self
+
+    def identify(self, declared: str | None) -> View:
+        """Also called after each wait, since a reload may have changed the rules."""
+        self.declared = declared
+        view = self.view = self.gateway.view(self.view.pinned, declared)
+        if view.refusal:
+            raise view.refusal.with_traceback(None)
+        return view
+
+    def aim(self, server: str, tool: str, raw: Raw, timeout_ms: float | None, default_timeout: float | None) -> None:
+        """Make this a call of a tool."""
+        self.method, self.server, self.target = "tools/call", server, tool
+        self.arguments = arguments.read(raw, self.view.plan.limits.nesting)
+        self.params = {"name": tool, "arguments": self.arguments}
+        if timeout_ms is None:
+            defined = self.view.plan.servers.get(server)
+            self.timeout = (defined and defined.timeout) or default_timeout
+        else:
+            self.timeout, self.renews = timeout_ms / 1000, False
+
+    def forward(self) -> Outcome:
+        """Send the call. This is the only way to a server."""
+        route = self.authorize()
+        if not self.charged:
+            self.charge()
+        connection = route.instance.connection
+        if connection is None or (route.tool is None and self.kind == "tools"):
+            return self._forward_when_listed(route)
+        if route.tool and route.tool.required:
+            arguments.check_required(self.arguments or {}, route.tool)
+        connection.send(self)
+        return None
+
+    def authorize(self) -> Route:
+        view, key = self.view, (self.server, self.target)
+        route: Route = (self.kind == "tools" and view.routes.get(key)) or self._route()
+        self.rule = route.rule
+        if route.tool and self.arguments is not None:
+            if route.tool.containers:
+                arguments.unquote_containers(self.arguments, route.tool, view.plan.limits.nesting)
+            if route.limits_arguments:
+                self.require(view.verdict(self.server, "tools", self.target, arguments.as_text(self.arguments)))
+        return route
+
+    def require(self, verdict: Verdict) -> None:
+        self.rule = verdict.rule
+        if not verdict.allowed:
+            what = f"{self.server}::{self.target}" if self.target else f"server {self.server}"
+            how = " with these arguments" if ".allow.args." in verdict.rule else ""
+            why = f"agent {self.view.agent!r} may not use {what[:300]}{how}. Only the gateway's owner can change that."
+            raise GatewayError("DENIED_BY_POLICY", why, rule=verdict.rule)
+
+    def charge(self) -> None:
+        if self.gateway.audit.failure:
+            self.gateway.audit.check()
+        if self.view.rate_limited:
+            self.gateway.rates.charge(self.view.policies)
+        self.charged = True
+
+    async def reach(self, route: Route) -> Route:
+        """Wait until the server runs and the catalog is true to it, and judge again."""
+        catalog = self.gateway.catalog
+        if running := route.instance.connection:
+            catalog.on_list_changed(running, self.kind)
+            await catalog.settle(self.kind, server=self.server)
+        await route.instance.start()
+        if any(policy.args for policy in self.view.policies):
+            await catalog.settle()  # a rule's parameter may be another server's
+        self.fresh = True
+        self.identify(self.declared)
+        return self.authorize()
+
+    def finish(self, result: Result | None, failure: Failure | None) -> None:
+        view = self.view
+        if result is not None:
+            outcome = _outcome(result)
+        elif failure is None:
+            outcome = "cancelled"
+        else:
+            failure = self._from_upstream(failure) if self.connection and isinstance(failure, RpcError) else failure
+            outcome = failure.code if isinstance(failure, GatewayError) else "error"
+        rule = failure.details.get("rule", self.rule) if isinstance(failure, GatewayError) else self.rule
+        entry = Entry(
+            datetime.now(UTC),
+            view.agent or view.pinned or self.declared,
+            view.pinned is not None,
+            self.name,
+            self.server or None,
+            self.target or None,
+            "deny" if outcome in _REFUSALS else "allow",
+            rule or None,
+            outcome,
+            int((monotonic() - self.started) * 1e6) / 1000,
+            tuple(self.arguments or ()),
+        )
+        self.gateway.audit.record(entry, view.agent)
+        if result is not None:
+            self.requester.done(self.rewrite(result) if self.rewrite else result)
+        elif failure is not None:
+            self.requester.fail(failure)
+
+    def _route(self) -> Route:
+        view, server, name, gateway = self.view, self.server, self.target, self.gateway
+        if view.refusal:
+            raise view.refusal.with_traceback(None)
+        tool = view.offered.get(server, {}).get(name) if self.kind == "tools" else None
+        limited = any(arg_rules(policy, server, name) for policy in view.policies)
+        if limited and not self.fresh and not gateway.catalog.settled and not view.allows(server, name):
+            tool = None  # the verdict may be for want of a listing
+        # Policy comes before existence, so that a denial tells nothing of what is there.
+        final = tool is not None or self.fresh or server not in view.plan.servers
+        self.require(view.verdict(server, self.kind, name, by_name=not final))
+        if server not in view.plan.servers or (final and tool is None and self.kind == "tools"):
+            raise view.not_found(f"{server}::{name}" if name else server)
+        route = Route(gateway.pool.instance(server, view.owner), self.rule, tool, limited)
+        if tool:
+            view.routes[server, name] = route
+        return route
+
+    async def _forward_when_listed(self, route: Route) -> Outcome:
+        await self.reach(route)
+        return self.forward()
+
+    async def _follow(self, outcome: Outcome) -> None:
+        try:
+            while isinstance(outcome, Coroutine):
+                outcome = await outcome
+        except Exception as error:
+            self._failed(error)
+        else:
+            self.task = None
+            if outcome is not None:
+                self.end(outcome, None)
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, GatewayError | RpcError):
+            log.error("%s failed", self.name, exc_info=error)
+            error = RpcError(INTERNAL_ERROR, "internal error in the gateway; its log has the details")
+        self.end(None, error)
+
+    def _from_upstream(self, error: RpcError) -> Failure:
+        plan = self.view.plan
+        error = RpcError(error.code, plan.mask(error.message), plan.mask_data(wire.plain(error.data)))
+        if self.method != "tools/call" or eras.client_acts_on(error.code, self.requester.caller.version):
+            return error
+        upstream = {"code": error.code} | ({} if error.data is None else {"data": error.data})
+        return GatewayError("UPSTREAM_ERROR", f"server {self.server!r} says: {error.message}", upstream=upstream)
+
+
+class Awaited:
+    """A requester for code that can simply wait: a command, or the gateway itself."""
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self._future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+
+    async def result(self, operation: Operation) -> Result:
+        try:
+            return await self._future
+        finally:
+            operation.cancel()
+
+    def done(self, result: Result) -> None:
+        if not self._future.done():
+            self._future.set_result(result)
+
+    def fail(self, failure: Failure) -> None:
+        if not self._future.done():
+            self._future.set_exception(failure)
+
+    def notify(self, method: str, params: dict[str, Any]) -> None:
+        pass
+
+    async def ask(self, method: str, params: dict[str, Any]) -> Result:
+        raise RpcError(INTERNAL_ERROR, "there is no client to ask")
+
+
+class _Flag(Struct, gc=False):
+    isError: Any = None
+
+
+_FLAG = Decoder(_Flag)
+
+
+def _outcome(result: Result) -> str:
+    if isinstance(result, Raw):
+        return "tool_error" if wire.decode(result, _FLAG).isError else "ok"
+    return "input_required" if "resultType" in result else "tool_error" if wire.plain(result.get("isError")) else "ok"

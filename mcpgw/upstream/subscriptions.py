@@ -1,0 +1,98 @@
+"""Hearing of changes from one server instance, in either era and across its restarts."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Raw
+
+from mcpgw.protocol import eras, wire
+from mcpgw.protocol.errors import Failure, GatewayError
+
+if TYPE_CHECKING:
+    from mcpgw.upstream.connection import Connection
+
+Listener = Callable[[str], None]  # takes the URI that changed
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self.listeners: dict[str, set[Listener]] = {}
+        self._connection: Connection | None = None
+        self._stream = 0  # the id of our `subscriptions/listen` request
+        self._acknowledged = asyncio.Event()
+
+    def attach(self, connection: "Connection") -> None:
+        self._connection, self._stream = connection, 0
+        if connection.modern:
+            self._listen()
+        else:
+            for uri in self.listeners:
+                connection.peer.request("resources/subscribe", {"uri": uri}, None)
+
+    async def add(self, connection: "Connection", uri: str, listener: Listener) -> None:
+        first = uri not in self.listeners
+        self.listeners.setdefault(uri, set()).add(listener)
+        try:
+            if first and not connection.modern:
+                await connection.ask("resources/subscribe", {"uri": uri})
+            elif first:
+                self._listen()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._acknowledged.wait(), 5)
+        except BaseException:
+            self.remove(uri, listener)
+            raise
+
+    def remove(self, uri: str, listener: Listener) -> None:
+        self.listeners.get(uri, set()).discard(listener)
+        if self.listeners.get(uri) == set():
+            del self.listeners[uri]
+            if self._connection and self._connection.modern:
+                self._listen()
+            elif self._connection:
+                self._connection.peer.request("resources/unsubscribe", {"uri": uri}, None)
+
+    def on_notice(self, method: str, params: dict[str, Any]) -> None:
+        if method == "notifications/subscriptions/acknowledged":
+            self._acknowledged.set()
+        elif method == "notifications/resources/updated":
+            changed = str(wire.plain(params.get("uri")))
+            for uri, listeners in list(self.listeners.items()):
+                if changed == uri or changed.startswith(uri.rstrip("/") + "/"):
+                    for listener in list(listeners):
+                        listener(changed)
+
+    def on_result(self, result: Raw) -> None:
+        """The server has ended the stream."""
+        asyncio.get_running_loop().call_later(1, self._reopen, self._connection, self._stream)
+
+    def on_error(self, failure: Failure) -> None:
+        self._acknowledged.set()
+        if isinstance(failure, GatewayError):  # cut off, not refused
+            self.on_result(wire.ABSENT)
+
+    def _reopen(self, connection: "Connection | None", stream: int) -> None:
+        if connection and connection is self._connection and stream == self._stream and not connection.peer.closed:
+            self._listen()
+            for kind in eras.LIST_CHANGES:  # changes may have been missed
+                connection.instance.on_notice(connection, f"notifications/{kind}/list_changed", {})
+
+    def _listen(self) -> None:
+        assert self._connection
+        peer, old = self._connection.peer, self._stream
+        offered = self._connection.capabilities
+        wanted: dict[str, Any] = {
+            flag: True
+            for kind, flag in eras.LIST_CHANGES.items()
+            if isinstance(offered.get(kind), dict) and offered[kind].get("listChanged")
+        }
+        if self.listeners:
+            wanted["resourceSubscriptions"] = list(self.listeners)
+        if wanted and not peer.closed:
+            self._acknowledged.clear()
+            self._stream = peer.next_id
+            peer.standing = {self._stream}
+            peer.request("subscriptions/listen", self._connection.stamped({"notifications": wanted}), self)
+        peer.cancel(old)

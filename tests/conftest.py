@@ -1,0 +1,52 @@
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from filelock import FileLock
+
+pytest.register_assert_rewrite("harness")
+
+from harness import LEGACY, MODERN, ROOT, Home  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """One folder for all workers of a test run."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def pyz(run_folder):
+    path = run_folder / "mcpgw.pyz"
+    with FileLock(run_folder / "build.lock"):
+        if not path.exists():
+            subprocess.run([sys.executable, ROOT / "build_zipapp.py", "--output", path], check=True)
+    return path
+
+
+@pytest.fixture(scope="session")
+def mcpgw(request):
+    """The command under test. MCPGW_TEST_COMMAND names another, such as an installed `mcpgw`."""
+    named = os.environ.get("MCPGW_TEST_COMMAND")
+    return shlex.split(named) if named else [sys.executable, str(request.getfixturevalue("pyz"))]
+
+
+@pytest.fixture
+def home(tmp_path, mcpgw, run_folder):
+    home = Home(tmp_path, mcpgw, run_folder / "cache")
+    yield home
+    home.close()
+
+
+@pytest.fixture(params=[LEGACY, MODERN])
+def era(request):
+    """The client's protocol revision."""
+    return request.param
+
+
+@pytest.fixture(params=["legacy", "modern"])
+def server_era(request):
+    return request.param
