@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from mcpgw.cli.common import require_agent, source_of
 from mcpgw.cli.logs import log_to_stderr
+from mcpgw.config.plan import Plan
 from mcpgw.core.gateway import Gateway
 from mcpgw.core.operation import Awaited
 from mcpgw.protocol import wire
@@ -27,6 +28,10 @@ PATIENCE = 8.0  # seconds. Longer than when serving, since servers that are stil
 def with_gateway(args: argparse.Namespace, work: Callable[[Gateway], Awaitable[T]]) -> T:
     plan = source_of(args).load()
     require_agent(plan, getattr(args, "agent", None))
+    return run_gateway(plan, work)
+
+
+def run_gateway(plan: Plan, work: Callable[[Gateway], Awaitable[T]]) -> T:
     log_to_stderr(plan, logging.ERROR)
 
     async def main() -> T:

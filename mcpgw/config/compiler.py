@@ -44,7 +44,7 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
     _check_sections(config, setup)
     setup.raise_errors()
 
-    notices = list(setup.notices)
+    notices = list(setup.warnings())
     default_agent = environ.get("GATEWAY_DEFAULT_AGENT") or None
     if default_agent and default_agent not in (agents or ()):
         notices.append(f"GATEWAY_DEFAULT_AGENT is `{default_agent}`, but there are no rules for such an agent")
@@ -73,7 +73,7 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
         secrets=secrets_in(secrets),
         config_path=document.path,
         rules_path=setup.rules.path if setup.rules else None,
-        warnings=(*notices, *(warning for each in setup.documents for warning in each.warnings())),
+        warnings=tuple(notices),
         variables=tuple(sorted({*names, *outside.names})),
     )
 

@@ -28,6 +28,9 @@ class Setup(Struct, frozen=True):
     def documents(self) -> list[Document]:
         return [self.document, self.rules] if self.rules else [self.document]
 
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.notices, *(warning for document in self.documents for warning in document.warnings()))
+
     def raise_errors(self) -> None:
         errors = [error for document in self.documents for error in document.errors()]
         if errors:

@@ -1,11 +1,15 @@
 """Finds the rules that would not do what their author meant. What could widen access is an error."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 
 from mcpgw.config.document import Document
-from mcpgw.config.policy import matches
+from mcpgw.config.policy import Offered, matches
 from mcpgw.config.problems import KeyPath, closest
+from mcpgw.config.reading import Setup
 from mcpgw.config.schema import Agent, Deny
+from mcpgw.config.variables import REFERENCE
 
 _KINDS = ("tools", "resources", "prompts")
 
@@ -80,3 +84,46 @@ class RuleChecker:
             advice = "If not, remove the rule or add that server with `enabled: false`"
             return True, f"no server matches `{pattern}`; did you mean `{meant}`? {advice}"
         return False, f"no server matches `{pattern}`"
+
+
+def warn_of_unknown_tools(setup: Setup, servers: Collection[str], offered: Offered) -> None:
+    """Patterns that match no tool. Each is judged only if every server that it could match has been listed."""
+
+    @cache
+    def complaint(server: str, tool: str, parameter: str | None = None) -> str | None:
+        named = [name for name in servers if matches(name, server)]
+        if not named or not offered.keys() >= set(named) or re.search(REFERENCE, tool):
+            return None
+        tools = [item for name in named for item in offered[name].items()]
+        matched = [facts for name, facts in tools if matches(name, tool)]
+        if not matched:
+            return f"matches no known tool{_suggestion(tool, (name for name, _ in tools))}"
+        known = {name for facts in matched for name in facts.parameters}
+        if parameter and parameter not in known:
+            return f"no tool that it matches has this parameter, so they are all denied{_suggestion(parameter, known)}"
+        return None
+
+    def check(document: Document, path: KeyPath, server: str, tool: str, parameter: str | None = None) -> None:
+        if message := complaint(server, tool, parameter):
+            document.warn(path, message)
+
+    config, rules = setup.config, setup.rules or setup.document
+    for name, agent in (config.agents or {}).items():
+        for side, section in (("allow", agent.allow), ("deny", agent.deny)):
+            for server, patterns in section.tools.items():
+                for index, pattern in enumerate(patterns):
+                    check(rules, ("agents", name, side, "tools", server, index), server, pattern)
+        for ids, limits in agent.allow.args.items():
+            for parameter in limits:
+                check(rules, ("agents", name, "allow", "args", ids, parameter), *ids.partition("::")[::2], parameter)
+    for index, ids in enumerate(config.pinned):
+        check(setup.document, ("pinned", index), *ids.partition("::")[::2])
+    for name in servers:
+        for key in ("include_tools", "exclude_tools"):
+            for index, pattern in enumerate(getattr(config.servers[name], key) or ()):
+                check(setup.document, ("servers", name, key, index), name, pattern)
+
+
+def _suggestion(word: str, known: Iterable[str]) -> str:
+    meant = closest(word, known, 2)
+    return f"; did you mean `{meant}`?" if meant else ""

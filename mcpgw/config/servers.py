@@ -84,8 +84,8 @@ class ServerCompiler:
 
     def _is_whole(self) -> bool:
         server = self._server
-        if not self._name.strip() or "::" in self._name or self._name.endswith(":"):
-            self._error("a server's name cannot be empty, hold `::` or end in `:`")
+        if not self._name.strip() or "::" in self._name:
+            self._error("a server's name cannot be empty, or hold `::`")
         if bool(server.command) == bool(server.url):
             self._error("has both `command` and `url`; keep one" if server.url else "needs a `command` or a `url`")
             return False

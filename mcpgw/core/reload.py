@@ -53,7 +53,6 @@ class Reloader:
             "last_attempt": self._last_attempt,
             "last_success": self._last_success,
             "last_error": self._last_error,
-            "last_warnings": self._plan.warnings,
         }
 
     def _ask(self) -> None:
