@@ -19,6 +19,11 @@ def agent_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--agent", metavar="NAME", help="act as this agent, under its rules")
 
 
+def surface_option(parser: argparse.ArgumentParser) -> None:
+    surfaces = ("search", "browse", "direct")
+    parser.add_argument("--surface", action="append", choices=surfaces, help="the tools to list; may be repeated")
+
+
 def json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 

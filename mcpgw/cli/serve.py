@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from mcpgw.cli.common import agent_option, config_argument, require_agent, source_of
+from mcpgw.cli.common import agent_option, config_argument, require_agent, source_of, surface_option
 from mcpgw.cli.logs import log_to_stderr
 from mcpgw.upstream import loop
 
@@ -11,8 +11,7 @@ from mcpgw.upstream import loop
 def arguments(parser: argparse.ArgumentParser) -> None:
     config_argument(parser)
     agent_option(parser)
-    surfaces = ("search", "browse", "direct")
-    parser.add_argument("--surface", action="append", choices=surfaces, help="the tools to list; may be repeated")
+    surface_option(parser)
     parser.add_argument("--debug", action="store_true", help="log more, and offer get_gateway_status")
 
 
