@@ -186,7 +186,7 @@ class Operation(Call, kw_only=True):
         final = tool is not None or self.fresh or server not in view.plan.servers
         self.require(view.verdict(server, self.kind, name, by_name=not final))
         if server not in view.plan.servers or (final and tool is None and self.kind == "tools"):
-            raise view.not_found(f"{server}::{name}" if name else server)
+            raise self._not_found()
         route = Route(gateway.pool.instance(server, view.owner), self.rule, tool, limited)
         if tool:
             view.routes[server, name] = route
@@ -207,7 +207,20 @@ class Operation(Call, kw_only=True):
             if outcome is not None:
                 self.end(outcome, None)
 
+    async def _suggest_when_listed(self) -> Outcome:
+        await self.gateway.catalog.settle()
+        self.fresh = True
+        self.identify(self.declared)
+        raise self._not_found()
+
+    def _not_found(self) -> GatewayError:
+        return self.view.not_found(f"{self.server}::{self.target}" if self.target else self.server)
+
     def _failed(self, error: Exception) -> None:
+        missing = isinstance(error, GatewayError) and error.code == "TOOL_NOT_FOUND"
+        if missing and not (self.fresh or self.gateway.catalog.settled):
+            self.run(Operation._suggest_when_listed)
+            return
         if not isinstance(error, GatewayError | RpcError):
             log.error("%s failed", self.name, exc_info=error)
             error = RpcError(INTERNAL_ERROR, "internal error in the gateway; its log has the details")

@@ -48,10 +48,10 @@ class Instance:
         return "running" if self.connection else "starting" if self._starting else "failed" if self.error else "stopped"
 
     async def start(self, background: bool = False) -> "Connection":
-        if self._waiting >= self.pool.plan.limits.calls_in_flight:
+        if not background and self._waiting >= self.pool.plan.limits.calls_in_flight:
             why = "is starting, and limits.calls_in_flight calls wait for it. Try again later."
             raise GatewayError("LIMIT_EXCEEDED", f"server {self.server.name!r} {why}")
-        self._waiting += 1
+        self._waiting += not background
         try:
             while not self.connection:
                 if self._starting:
@@ -60,7 +60,7 @@ class Instance:
                     async with self.pool.gates[background]:
                         await self._attempt(SLOT)
         finally:
-            self._waiting -= 1
+            self._waiting -= not background
         self.connection.used_at = monotonic()
         return self.connection
 
