@@ -1,17 +1,14 @@
 """Build mcpgw.pyz: our code and its pinned wheels in one file. The same inputs always give the same bytes."""
 
-import sys
-
-if sys.version_info < (3, 11):  # noqa: UP036 (or the imports below would fail less clearly)
-    sys.exit("mcpgw needs Python 3.11 or newer.")
-
 import argparse
 import hashlib
 import io
 import json
+import sys
 import zipfile
 from pathlib import Path
 
+import tools  # noqa: F401 (first, to refuse an old Python)
 from mcpgw.config.folders import write_atomically
 from tools.wheels import (
     CACHE,
