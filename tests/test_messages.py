@@ -1,0 +1,147 @@
+"""Bad messages, from either side, fail one request and never the gateway."""
+
+import json
+import subprocess
+
+import pytest
+from harness import LEGACY, META, MODERN, error_of, eventually, json_of, text_of
+
+CALL = '{"jsonrpc":"2.0","id":7,"method":"tools/call","params":%s}'
+
+
+@pytest.mark.parametrize(
+    ("line", "id", "code"),
+    [
+        (b"not json", None, -32700),
+        (b'{"jsonrpc":"2.0","id":7,"method":"ping"', 7, -32700),
+        (b'{"jsonrpc":"2.0","id":7,"method":"ping","params":{"a":"\xff"}}', 7, -32700),
+        (b'{"jsonrpc":"2.0","id":7,"method":"ping","params":{"a":NaN}}', 7, -32700),
+        (b"42", None, -32600),
+        (b"[]", None, -32600),
+        (b'{"id":7,"method":"ping"}', 7, -32600),
+        (b'{"jsonrpc":"2.0","id":7}', 7, -32600),
+        (b'{"jsonrpc":"2.0","id":null,"method":"ping"}', None, -32600),
+        (b'{"jsonrpc":"2.0","id":{},"method":"ping"}', None, -32600),
+        (b'{"jsonrpc":"2.0","id":7,"method":"no/such"}', 7, -32601),
+        ((CALL % "[]").encode(), 7, -32602),
+        ((CALL % "{}").encode(), 7, -32602),
+        ((CALL % '{"name":5}').encode(), 7, -32602),
+        ((CALL % '{"name":"unknown"}').encode(), 7, -32602),
+        ((CALL % ("[" * 100_000 + "]" * 100_000)).encode(), 7, -32600),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_a_malformed_request_gets_an_error(home, line, id, code):
+    home.configure({})
+    client = home.start()
+    client.write(line + b"\n")
+    assert client.reply(id)["error"]["code"] == code
+    assert client.result("ping") == {}
+
+
+def test_blank_lines_crlf_and_odd_ids_are_fine(home):
+    client = home.start()
+    client.write(b'\n \r\n{"jsonrpc":"2.0","id":0,"method":"ping"}\r\n{"jsonrpc":"2.0","id":"","method":"ping"}\n')
+    client.write(b'{"jsonrpc":"2.0","id":18446744073709551617,"method":"ping","params":null}\n')
+    assert [client.reply(id)["result"] for id in (0, "", 2**64 + 1)] == [{}, {}, {}]
+    assert not client.answered(None)
+
+
+def test_a_batch_gets_one_array(home):
+    client = home.start(era="2025-03-26")
+    echo = {"name": "gateway_invoke", "arguments": {"id": "mock::echo", "args": {"message": "hi"}}}
+    requests = [{"id": "a", "method": "tools/call", "params": echo}, {"method": "x"}, {"id": "b", "method": "ping"}]
+    client.send([{"jsonrpc": "2.0", **request} for request in requests])
+    replies = {reply["id"]: reply["result"] for reply in client.reply("batch")["replies"]}
+    assert replies == {"a": {"content": [{"type": "text", "text": "hi"}]}, "b": {}}
+
+
+def test_each_era_names_what_it_needs(home):
+    client = home.start(era=None)
+    assert "initialize" in client.request("tools/list")["error"]["message"]
+    unsupported = client.request("tools/list", meta={META + "protocolVersion": "2099-01-01"})["error"]
+    assert (unsupported["code"], unsupported["data"]["supported"][0]) == (-32022, MODERN)
+    assert client.request("tools/list", meta={META + "protocolVersion": MODERN})["error"]["code"] == -32602
+    assert client.result("initialize", {"protocolVersion": "1999-01-01"})["protocolVersion"] == LEGACY
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ('{"jsonrpc":"2.0","id":ID,"result":{"content":[],"n":NaN}}', {"content": [], "n": None}),
+        ('Listening... {"jsonrpc":"2.0","id":ID,"result":{"content":[]}}', {"content": []}),
+        ('{"jsonrpc":"2.0","id":ID,"result":{"content":[]},"error":null}\r', {"content": []}),
+        ('{"jsonrpc":"2.0","id":ID,"result":{"content":[', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","result":{"content":[', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":ID,"result":"text"}', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":ID,"error":"text"}', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":ID}', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"unreadable"}}', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":ID,"result":{"a":' + "[" * 50_000 + "]" * 50_000 + "}}", "LIMIT_EXCEEDED"),
+    ],
+    ids=lambda value: str(value)[:60],
+)
+def test_no_call_hangs_on_a_bad_reply(home, server_era, line, expected):
+    home.configure({"mock": home.mock(era=server_era)})
+    client = home.start()
+    result = client.call("execute_tool", server="mock", tool="raw", args={"line": line})  # which has no deadline
+    assert (error_of(result)["code"] if isinstance(expected, str) else result) == expected
+    assert text_of(client.invoke("mock::echo", message="still here")) == "still here"
+
+
+def test_noise_on_a_servers_streams_is_passed_over(home):
+    home.configure({"mock": home.mock(banner='Starting up\n{"level":"info","id":1}\n[1, 2]\n')})
+    client = home.start()
+    assert text_of(client.invoke("mock::stderr", size=256 << 10)) == "written"
+    assert text_of(client.invoke("mock::echo", message="hi")) == "hi"
+
+
+def test_oversized_messages_fail_only_their_own_call(home):
+    home.configure(limits={"message_mb": 1})
+    client = home.start()
+    bystander = client.begin_invoke("mock::sleep", seconds=1)
+    assert error_of(client.invoke("mock::blob", size=3 << 20))["code"] == "LIMIT_EXCEEDED"
+    refused = client.reply(client.begin_invoke("mock::echo", message="x" * (3 << 20)))
+    assert "limits.message_mb" in refused["error"]["message"]
+    assert text_of(client.reply(bystander)["result"]) == "slept"
+
+
+def test_deep_arguments_are_refused_at_the_limit(home):
+    home.configure(limits={"nesting": 20})
+    client = home.start()
+    nested = [json.loads("[" * depth + "]" * depth) for depth in (19, 20)]
+    assert text_of(client.invoke("mock::echo", message="[" * 100, a=nested[0])) == "[" * 100
+    assert error_of(client.invoke("mock::echo", a=nested[1]))["code"] == "LIMIT_EXCEEDED"
+    quoted = client.call("gateway_invoke", id="mock::echo", args=json.dumps({"a": nested[1]}))
+    assert error_of(quoted)["code"] == "LIMIT_EXCEEDED"
+
+
+def test_calls_past_the_limit_in_flight_are_refused(home):
+    home.configure(limits={"calls_in_flight": 3})
+    client = home.start()
+    ids = [client.begin_invoke("mock::sleep", seconds=60) for _ in range(3)]
+    assert error_of(client.invoke("mock::echo"))["code"] == "LIMIT_EXCEEDED"
+    eventually(lambda: len(home.journal(method="tools/call")) == 3)
+    assert error_of(client.invoke("mock::echo"))["code"] == "LIMIT_EXCEEDED"
+    for id in ids:
+        client.notify("notifications/cancelled", {"requestId": id})
+    assert text_of(client.invoke("mock::echo", message="room")) == "room"
+
+
+def test_a_server_with_too_many_tools_fails_alone(home):
+    servers = {"big": home.mock("big", tools=[f"t{n}" for n in range(30)], page_size=7), "mock": home.mock()}
+    home.configure(servers, limits={"tools_per_server": 25})
+    client = home.start()
+    assert "limits.tools_per_server" in error_of(client.invoke("big::t1"))["message"]
+    assert list(json_of(client.call("gateway_search", query="echo"))["unavailable"]) == ["big"]
+
+
+def test_files_can_stand_in_for_the_pipes(home):
+    home.configure()
+    echo = {"name": "gateway_invoke", "arguments": {"id": "mock::echo", "args": {"message": "hi"}}}
+    requests = [{"id": 1, "method": "initialize"}, {"id": 2, "method": "tools/call", "params": echo}]
+    (home.path / "in").write_text("\n".join(json.dumps({"jsonrpc": "2.0", **request}) for request in requests))
+    with open(home.path / "in") as input, open(home.path / "out", "w") as output:
+        subprocess.run([*home.argv, home.config], stdin=input, stdout=output, env=home.env, check=True, timeout=60)
+    replies = [json.loads(line) for line in (home.path / "out").read_text().splitlines()]
+    assert text_of(replies[1]["result"]) == "hi"
