@@ -1,13 +1,38 @@
-"""Search over the catalog."""
+"""Search over the catalog: it keeps the index and the vectors in step with the listings, and picks the results."""
 
-import re
+import asyncio
+import logging
+import os
 from collections.abc import Callable, Mapping
-from itertools import islice
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import chain, islice
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import asdict
 
+from mcpgw.catalog import child
+from mcpgw.catalog.corpus import Shelf
+from mcpgw.catalog.index import VERSION, Index
 from mcpgw.catalog.listing import Listing
+from mcpgw.catalog.ranker import Ranker
+from mcpgw.catalog.store import Entry
 from mcpgw.config.plan import Plan
+from mcpgw.config.schema import Search, Semantic
+from mcpgw.protocol.errors import GatewayError
+from mcpgw.upstream.loop import spawn
+
+if TYPE_CHECKING:
+    from mcpgw.catalog.semantic import Meanings
+
+log = logging.getLogger("mcpgw")
+
+NO_EXTRA = (
+    "it needs the `semantic` extra. Build the file with `python build_zipapp.py --extra semantic`, "
+    "or run `pip install '.[semantic]'` in a checkout"
+)
 
 
 class Hit(Struct, gc=False):
@@ -17,22 +42,44 @@ class Hit(Struct, gc=False):
     why: tuple[str, ...] = ()  # filled when asked for: one line for each part of the score
 
 
+class _Sources(Struct):
+    """All that the results depend on."""
+
+    settings: Search
+    model: str | None
+    servers: list[tuple[str, str, str]]  # the name, the description and the listing's digest
+
+
 class Finder:
     def __init__(self) -> None:
         self.ready = False
+        self.trouble = ""  # why semantic search, though switched on, is not at work
+        self._sources = _Sources(Search(), None, [])
         self._listings: dict[str, Listing] = {}
-        self._words: dict[tuple[str, str], set[str]] = {}
+        self._ranker: Ranker | None = None
+        self._meanings: Meanings | None = None
+        self._indexing: asyncio.Task[None] | None = None
+        self._embedding: asyncio.Task[None] | None = None
 
     def update(self, plan: Plan, listings: Mapping[str, Listing]) -> None:
-        self._listings, self.ready = dict(listings), False
+        servers = [(name, s.description, listings[name].digest) for name, s in plan.servers.items() if name in listings]
+        sources = _Sources(plan.search, _model(plan), servers)
+        if sources != self._sources:
+            self._sources, self._listings, self.ready = sources, dict(listings), False
 
     async def prepare(self) -> None:
-        self._words = {
-            (server, name): _words(f"{server} {name} {tool.summary} {bytes(tool.definition).decode()}")
-            for server, listing in self._listings.items()
-            for name, tool in listing.tools.items()
-        }
-        self.ready = True
+        """Return when `search` may be called. Vectors follow in the background."""
+        while not self.ready:
+            if self._indexing is None or self._indexing.done():
+                self._indexing = asyncio.create_task(self._index())
+            await asyncio.shield(self._indexing)
+
+    async def prepare_fully(self) -> None:
+        """Wait for the vectors too."""
+        await self.prepare()
+        while self._embedding and not self._embedding.done():
+            await asyncio.wait([self._embedding])
+            await self.prepare()
 
     def search(
         self,
@@ -42,14 +89,73 @@ class Finder:
         server: str | None = None,
         explain: bool = False,
     ) -> list[Hit]:
-        asked = _words(query)
-        hits = [Hit(*key, len(asked & words)) for key, words in self._words.items() if server in (None, key[0])]
-        hits.sort(key=lambda hit: -hit.score)
-        return list(islice((h for h in hits if h.score and (not allowed or allowed(h.server, h.tool))), limit))
+        assert self._ranker
+        ranker, index = self._ranker, self._ranker.index
+        scores, tools = ranker.score(query), ranker.tools_of(server)
+        ranked = self._meanings.descending(query, scores, tools) if self._meanings else scores.descending(tools)
+        if exact := scores.exact:
+            first = [(tool, points + scores.of(tool)) for tool, points in exact.items() if tool in tools]
+            ranked = chain(sorted(first, key=lambda hit: -hit[1]), (hit for hit in ranked if hit[0] not in exact))
+        hits = ((tool, Hit(index.servers[index.owners[tool]], index.names[tool], points)) for tool, points in ranked)
+        best = dict(islice((pair for pair in hits if not allowed or allowed(pair[1].server, pair[1].tool)), limit))
+        if explain:
+            for tool, hit in best.items():
+                parts = ranker.explain(query, scores, tool)
+                if (meaning := hit.score - scores.of(tool) - exact.get(tool, 0)) > 0.005:
+                    parts.append((meaning, "its meaning is near the query's"))
+                hit.why = tuple(f"{points:7.2f}  {reason}" for points, reason in parts)
+        return list(best.values())
 
     def close(self) -> None:
-        self._words = {}
+        for task in filter(None, (self._indexing, self._embedding)):
+            task.cancel()
+
+    async def _index(self) -> None:
+        sources, listings = self._sources, self._listings
+        entry = Entry("index", VERSION, sources.settings.weights, sources.servers)
+        index = None
+        with suppress(DecodeError):
+            index = msgpack.decode(entry.load(), type=Index)
+        if index is None:
+            try:
+                data = await child.run("indexer", [asdict(sources.settings.weights), _shelves(sources, listings)])
+            except OSError as error:
+                why = f"the search index could not be built: {error}. Tools can still be called by id."
+                raise GatewayError("SERVER_UNAVAILABLE", why) from error
+            entry.save(data, keep=16)
+            index = msgpack.decode(data, type=Index)
+        self._ranker, self._meanings, self.ready = Ranker(index, sources.settings), None, sources is self._sources
+        if self._embedding:
+            self._embedding.cancel()
+        if self.ready and sources.model and index.names:
+            self._embedding = spawn(self._embed(sources.model, _shelves(sources, listings), len(index.names)))
+
+    async def _embed(self, model: str, shelves: list[Shelf], count: int) -> None:
+        try:
+            if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
+                raise ImportError(NO_EXTRA)
+            answer = await child.run("embedder", [model, shelves])
+            files, vectors = msgpack.decode(answer, type=tuple[tuple[str, str], bytes])
+            semantic = await asyncio.to_thread(import_module, "mcpgw.catalog.semantic")
+            self._meanings, self.trouble = await asyncio.to_thread(semantic.Meanings, files, vectors, count), ""
+        except (ImportError, OSError) as error:
+            trouble = f"search.semantic cannot use {model}, so search goes by words alone: {error}"
+            if trouble != self.trouble:
+                log.error("%s", trouble)
+            self.trouble = trouble
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", text.casefold()))
+def _shelves(sources: _Sources, listings: Mapping[str, Listing]) -> list[Shelf]:
+    return [
+        Shelf(name, about, [(t.name, t.summary, bytes(t.definition)) for t in listings[name].tools.values()])
+        for name, about, _ in sources.servers
+    ]
+
+
+def _model(plan: Plan) -> str | None:
+    """A name on Hugging Face, or the absolute path of a folder."""
+    if not (chosen := plan.search.semantic):
+        return None
+    model = chosen.model if isinstance(chosen, Semantic) else Semantic().model
+    folder = os.path.join(os.path.dirname(plan.config_path), os.path.expanduser(model))
+    return os.path.normpath(folder) if model.startswith((".", "~")) or os.path.isdir(folder) else model

@@ -63,10 +63,10 @@ class _Writer:
     def gather(self, schema: object, hops: int) -> tuple[Schema, set[str]]:
         """An object's properties, and which are required, through references and combinations."""
         schema = self.resolve(schema, hops)
-        properties = dict(_part(schema, "properties", dict))
-        required = {name for name in _part(schema, "required", list) if isinstance(name, str)}
+        properties = dict(member(schema, "properties", dict))
+        required = {name for name in member(schema, "required", list) if isinstance(name, str)}
         for key in ("allOf", "anyOf", "oneOf"):
-            branches = [self.gather(branch, hops - 1) for branch in _part(schema, key, list)[:20]]
+            branches = [self.gather(branch, hops - 1) for branch in member(schema, key, list)[:20]]
             for more, _ in branches:
                 properties |= {name: value for name, value in more.items() if name not in properties}
             if branches:
@@ -75,14 +75,14 @@ class _Writer:
 
     def kind(self, schema: object, depth: int, hops: int) -> str:
         schema = self.resolve(schema, hops)
-        values = [schema["const"]] if "const" in schema else _part(schema, "enum", list)
+        values = [schema["const"]] if "const" in schema else member(schema, "enum", list)
         if choices := [_literal(value) for value in values[:50] if isinstance(value, str | int | float)]:
             return _either(choices)
-        if branches := _part(schema, "anyOf", list) or _part(schema, "oneOf", list):
+        if branches := member(schema, "anyOf", list) or member(schema, "oneOf", list):
             return _either([self.kind(branch, depth, hops - 1) for branch in branches[:20]])
-        if len(branches := _part(schema, "allOf", list)) == 1:
+        if len(branches := member(schema, "allOf", list)) == 1:
             return self.kind(branches[0], depth, hops - 1)
-        types = _part(schema, "type", list) or [schema.get("type")]
+        types = member(schema, "type", list) or [schema.get("type")]
         if "array" in types or "items" in schema:
             item = self.kind(schema.get("items"), depth, hops - 1)
             return "[]" if item == "any" else f"({item})[]" if "|" in item and item[0] != "{" else f"{item}[]"
@@ -108,8 +108,9 @@ class _Writer:
         return self.resolve(target, hops - 1) | {key: value for key, value in schema.items() if key != "$ref"}
 
 
-def _part(schema: Schema, key: str, kind: type) -> Any:
-    value = schema.get(key)
+def member(schema: object, key: str, kind: type) -> Any:
+    """The value at this key, or an empty one if it is of another kind: servers put anything anywhere."""
+    value = schema.get(key) if isinstance(schema, dict) else None
     return value if isinstance(value, kind) else kind()
 
 

@@ -1,0 +1,77 @@
+"""Text into terms, the same way for tools and for queries."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+# Written without spaces, or with particles joined on: Thai to Myanmar, Khmer, kana, Hangul and Han.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af\u3400-\u9fff\U00020000-\U000323af"
+# Accents that people leave out when they type: Latin, Greek and Cyrillic ones, and Hebrew and Arabic vowel points.
+_OPTIONAL_MARKS = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]"
+
+_ASCII_WORD = re.compile(r"[A-Za-z0-9]+")
+_HUMPED_WORD = re.compile(r"\b[A-Z][a-z]{1,20}[A-Z][A-Za-z]{0,20}\b")
+_HUMP = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z0-9]+")
+_LONGEST_WORD = 40  # longer ones are hashes and base64
+
+STOP_WORDS = frozenset(
+    """a about all also am an and any are as at be been being but by can could d did do does doing for from had has
+    have he her here him his how i if in into is it its just let ll m me might must my need of on onto or our please re
+    s shall she should so some t than that the their them then there these they this those to too us ve very want was
+    we were what when where whether which while who whose why will with would you your""".split()  # noqa: SIM905
+)
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words without accents. `getFileInfo` is three, and unspaced scripts give overlapping pairs."""
+    if not text.isascii():
+        return [word for run in _runs(text) for word in (words(run) if run.isascii() else _foreign(run))]
+    found: list[str] = []
+    for run in _ASCII_WORD.findall(text):
+        if len(run) > _LONGEST_WORD and not run.isalpha():
+            continue
+        if run.islower() or run.istitle():
+            found.append(run.lower())
+        else:
+            found += map(str.lower, _HUMP.findall(run))
+    return found
+
+
+def humped(text: str) -> list[str]:
+    """Words such as `GitHub`, whole: people type them as one."""
+    return [word.lower() for word in _HUMPED_WORD.findall(text)]
+
+
+def terms(some_words: list[str]) -> list[str]:
+    return [stem(word) for word in some_words if word not in STOP_WORDS]
+
+
+def _runs(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", re.sub(_OPTIONAL_MARKS, "", unicodedata.normalize("NFKD", text)))
+    # `\w` would cut Hindi and Thai words apart at their vowel signs.
+    gaps = {ord(char): " " for char in set(text) if unicodedata.category(char)[0] not in "LMN"}
+    return re.findall(f"[{_UNSPACED}]+|[^ {_UNSPACED}]+", text.translate(gaps))
+
+
+def _foreign(run: str) -> list[str]:
+    if not re.match(f"[{_UNSPACED}]", run):
+        return [run.casefold()]
+    pairs = [run[at : at + 2] for at in range(len(run) - 1)]
+    return pairs + [char for char in run if char >= "\u3400"] or [run]  # one Han or Hangul sign can be a word
+
+
+@lru_cache(2048)
+def stem(word: str) -> str:
+    """One spelling for a word's inflections: `copies`, `copied` and `copying` are all `copi`."""
+    if not word.isascii():
+        return word.removeprefix("\u0627\u0644") or word  # Arabic joins its article to the noun
+    if word.endswith("s") and not word.endswith(("ss", "us", "sis", "news")) and len(word) > 3:
+        word = word[:-1]
+    for ending in ("ing", "ed"):
+        root = word.removesuffix(ending)
+        if root != word and len(root) > 2 and not word.endswith("eed") and not set(root).isdisjoint("aeiouy"):
+            word = root
+            break
+    if len(word) > 3 and (word[-1] == "e" or (word[-1] == word[-2] and word[-1] not in "sf")):
+        word = word[:-1]
+    return word[:-1] + "i" if len(word) > 2 and word[-1] == "y" else word
