@@ -122,6 +122,14 @@ def _as_glob(text: str) -> str:
     return re.sub(r"[*?\[]", r"[\g<0>]", text)
 
 
+def token_flaw(token: str) -> str | None:
+    if len(token) < SHORTEST_TOKEN:
+        return f"a token needs {SHORTEST_TOKEN} characters or more; try `openssl rand -hex 32`"
+    if not re.fullmatch("[!-~]+", token):
+        return "a token is ASCII without spaces or line breaks; leave out `Bearer`"
+    return None
+
+
 def _check_tokens(tokens: dict[str, str], agents: dict[str, Agent] | None, document: Document) -> None:
     holders: dict[str, str] = {}
     for agent, token in tokens.items():
@@ -133,10 +141,8 @@ def _check_tokens(tokens: dict[str, str], agents: dict[str, Agent] | None, docum
             document.error(
                 path, "there is no such agent; " + (f"did you mean `{meant}`?" if meant else "add its rules")
             )
-        elif len(token) < SHORTEST_TOKEN:
-            document.error(path, f"a token needs {SHORTEST_TOKEN} characters or more; try `openssl rand -hex 32`")
-        elif not re.fullmatch("[!-~]+", token):
-            document.error(path, "a token is ASCII without spaces or line breaks; leave out `Bearer`")
+        elif flaw := token_flaw(token):
+            document.error(path, flaw)
         elif holders.setdefault(token, agent) != agent:
             document.error(path, f"`{holders[token]}` has the same token; give each agent its own")
 

@@ -24,6 +24,9 @@ class Series:
     def count(self) -> int:
         return self._buckets.total()
 
+    def within(self, ms: float) -> int:
+        return sum(count for bucket, count in self._buckets.items() if bucket + 0.5 <= log(ms * 1000 + 1) * _STEPS)
+
     def percentile(self, share: float) -> float:
         below, wanted = 0, share * self.count
         for bucket in sorted(self._buckets):

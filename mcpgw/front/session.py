@@ -27,7 +27,7 @@ from mcpgw.upstream.call import Caller
 GONE = RpcError(INTERNAL_ERROR, "the client has gone")
 
 
-class _Params(Struct, gc=False):
+class Params(Struct, gc=False):
     """What is read of every request, and all that is read of a tool call."""
 
     name: str | None = None
@@ -37,8 +37,8 @@ class _Params(Struct, gc=False):
     requestState: str | None = None
 
 
-_PARAMS, _CAPABILITIES = Decoder(_Params | None), Decoder(dict[str, Any])
-_NO_PARAMS = _Params()
+_PARAMS, _CAPABILITIES = Decoder(Params | None), Decoder(dict[str, Any])
+_NO_PARAMS = Params()
 
 
 class Session:
@@ -58,7 +58,7 @@ class Session:
             raise RpcError(INVALID_PARAMS, f"bad params: {error}") from None
         exchange = Exchange(self, request, self.caller)
         if params.meta:
-            self._read_meta(exchange, params, params.meta)
+            self.read_meta(exchange, params, params.meta)
         version, method = exchange.caller.version, request.method
         if not version and method not in ("initialize", "ping"):
             raise RpcError(INVALID_PARAMS, f"send initialize first, or put {eras.VERSION} in params._meta")
@@ -128,7 +128,7 @@ class Session:
             self.watch.close()
         self.peer.close(GONE)
 
-    def _read_meta(self, exchange: Exchange, params: _Params, meta: dict[str, Raw]) -> None:
+    def read_meta(self, exchange: Exchange, params: Params, meta: dict[str, Raw]) -> None:
         exchange.progress_token = meta.pop("progressToken", None)
         if eras.VERSION not in meta:
             exchange.caller = replace(self.caller, meta=meta) if meta else self.caller

@@ -58,7 +58,7 @@ class Tree:
     """A server, and all that it starts, in a process group of their own."""
 
     def __init__(self, local: Local) -> None:
-        _allow_more_files()
+        allow_more_files()
         _watchdog.start()
         try:
             self.process = Popen(
@@ -118,7 +118,7 @@ def on_stop_signal(stop: Callable[[], object]) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop)
 
 
-def _allow_more_files() -> None:
+def allow_more_files() -> None:
     """Each running server takes three descriptors, and macOS starts us with 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < 10_240:

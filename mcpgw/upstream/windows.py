@@ -78,6 +78,10 @@ def widen(pipe: IO[bytes] | None) -> None:
     """A pipe's size is fixed when it is made."""
 
 
+def allow_more_files() -> None:
+    """Windows sets no limit that matters."""
+
+
 def on_stop_signal(stop: Callable[[], object]) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK):

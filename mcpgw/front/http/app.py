@@ -1,0 +1,178 @@
+"""The ASGI app: routes, and the checks that come before a message is read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcpgw import __version__
+from mcpgw.front.http.access import Access, Holder
+from mcpgw.front.http.response import Receive, Refusal, Response, Send
+from mcpgw.front.http.sessions import Lasting, Sessions, Stateless
+from mcpgw.front.service import Service
+from mcpgw.protocol import eras, headers, wire
+from mcpgw.protocol.errors import PARSE_ERROR, UNSUPPORTED_VERSION
+
+ENDPOINTS = {name: f"/{name}" for name in ("mcp", "health", "ready", "metrics")}
+_PROBES = ("/health", "/ready")  # they tell nothing, and a balancer asks for them by any address
+_SINGLE = ("host", "origin", "authorization", "content-type")
+
+
+class App:
+    def __init__(self, service: Service, access: Access) -> None:
+        self.service, self.gateway, self.access = service, service.gateway, access
+        self.sessions = Sessions()
+        self.responses: dict[Response, Lasting | Stateless] = {}  # those under way
+        self.listed = False  # servers that had no cached listing have had their time to give one
+        self.gateway.watchers.add(self._follow_plan)
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        response = Response(receive, send)
+        try:
+            await self._route(scope["method"], scope["path"].removesuffix("/"), _headers_of(scope), response)
+        except Refusal as refusal:
+            response.headers += refusal.headers
+            await response.whole(refusal.status, refusal.body)
+
+    def tick(self, now: float) -> None:
+        self.sessions.expire(now, self.access.http.session_idle_ms / 1000)
+        for response in self.responses:
+            response.keep_alive(now)
+
+    async def _route(self, method: str, path: str, sent: dict[str, str], response: Response) -> None:
+        self._follow_plan()
+        if path not in _PROBES:
+            self.access.check_host(sent.get("host", ""))
+        if "origin" in sent and self.access.check_origin(sent["origin"]):
+            response.headers += _cors(method, sent)
+            if method == "OPTIONS":
+                return await response.whole(200)
+        if path == "/mcp":
+            return await self._mcp(method, self.access.holder(sent.get("authorization", "")), sent, response)
+        if path and path not in ENDPOINTS.values():
+            raise Refusal(404, "there is nothing here; MCP is served at /mcp")
+        if method not in ("GET", "HEAD"):
+            raise Refusal(405, "this takes only GET; MCP is served at /mcp", allow="GET, HEAD")
+        if path == "/metrics":
+            self.access.holder(sent.get("authorization", ""))
+            from mcpgw.front.http import prometheus
+
+            return await response.whole(200, *prometheus.exposition(self))
+        if not path:
+            return await response.whole(
+                200, wire.encode({"name": "mcpgw", "version": __version__, "endpoints": ENDPOINTS})
+            )
+        status = self._readiness() if path == "/ready" else "ok"
+        return await response.whole(200 if status == "ok" else 503, wire.encode({"status": status}))
+
+    async def _mcp(self, method: str, holder: Holder, sent: dict[str, str], response: Response) -> None:
+        version, id = sent.get(headers.VERSION, eras.LEGACY[0]), sent.get(headers.SESSION)
+        if id is None and version not in eras.LEGACY:
+            version = eras.MODERN  # whatever it is, the body must say the same, and the error names what we speak
+        elif version not in eras.SUPPORTED:
+            why = f"unsupported {headers.VERSION}; use one of {', '.join(eras.SUPPORTED)}"
+            raise Refusal(400, why, UNSUPPORTED_VERSION)
+        if method == "POST":
+            _require_accept(sent, "application/json", "text/event-stream")
+            body = await self._body(sent, response)
+            self._follow_plan()
+            self.access.holder(sent.get("authorization", ""))  # a body may take long enough for a reload
+            if version == eras.MODERN:
+                return await self._post_alone(Stateless(self.service, holder, response, sent), body, response)
+            return await self._post_in_session(holder, id, body, response)
+        if method not in ("GET", "DELETE") or id is None or version == eras.MODERN:
+            raise Refusal(405, f"use POST; GET and DELETE need an {headers.SESSION} header", allow="POST")
+        session = self.sessions.find(holder, id)
+        if method == "DELETE":
+            self.sessions.end(session)
+            return await response.whole(200)
+        _require_accept(sent, "text/event-stream")
+        session.listen(response)
+        return await self._deliver(response, session)
+
+    async def _post_alone(self, session: Stateless, body: bytes, response: Response) -> None:
+        try:
+            await (self._deliver(response, session) if session.peer.receive(body) else response.whole(202))
+        finally:
+            session.close()  # in this era, hanging up cancels
+
+    async def _post_in_session(self, holder: Holder, id: str | None, body: bytes, response: Response) -> None:
+        session = Lasting(self.service, holder) if id is None else self.sessions.find(holder, id)
+        answered = session.post(body, response)
+        if id is None and session.caller.version:
+            self.sessions.add(session, self.access.http.max_sessions)
+            response.headers.append((headers.SESSION.encode(), session.id.encode()))
+        elif id is None and not answered:
+            raise Refusal(400, f"the {headers.SESSION} header is missing")
+        await (self._deliver(response, session) if answered else response.whole(202))
+
+    async def _deliver(self, response: Response, session: Lasting | Stateless) -> None:
+        self.responses[response] = session
+        try:
+            await response.deliver()
+        finally:
+            del self.responses[response]
+
+    async def _body(self, sent: dict[str, str], response: Response) -> bytes:
+        if sent.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "the Content-Type must be application/json")
+        if sent.get("content-encoding", "identity").lower() != "identity":
+            raise Refusal(415, "the body must not be compressed", accept_encoding="identity")
+        megabytes, parts, size = self.gateway.plan.limits.message_mb, [], 0
+        while max(size, int(sent.get("content-length", 0))) <= megabytes << 20:
+            event = await response.receive()
+            if event["type"] != "http.request":
+                raise Refusal(400, "the body was cut short")
+            parts.append(event["body"])
+            size += len(event["body"])
+            if not event["more_body"] and size <= megabytes << 20:
+                body = b"".join(parts)
+                if not body.strip():
+                    raise Refusal(400, "the body is empty", PARSE_ERROR)
+                return body
+        raise Refusal(413, f"the message is larger than {megabytes} MB (limits.message_mb)")
+
+    def _readiness(self) -> str:
+        if self.service.stopping.is_set():
+            return "stopping"
+        return "ok" if self.listed else "starting"
+
+    def _follow_plan(self) -> None:
+        """What a removed token has open ends with it: sessions, streams and calls."""
+        if self.access.http is not self.gateway.plan.http:
+            self.access.apply(self.gateway.plan.http)
+            for lasting in self.sessions:
+                if not self.access.admits(lasting.holder):
+                    self.sessions.end(lasting)
+            for session in self.responses.values():
+                if not self.access.admits(session.holder):
+                    session.close()
+
+
+def _headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
+    sent = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    if len(sent) < len(scope["headers"]):
+        sent.clear()
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            if name not in sent:
+                sent[name] = value
+            elif name not in _SINGLE and not name.startswith("mcp-"):
+                sent[name] += f", {value}"
+            elif sent[name] != value:  # a proxy in front of us may have believed the other one
+                raise Refusal(400, f"the {name} header is sent twice")
+    return sent
+
+
+def _require_accept(sent: dict[str, str], *kinds: str) -> None:
+    accept = sent.get("accept", "*/*").lower()
+    for kind in kinds:
+        if kind not in accept and "*/*" not in accept and kind.split("/")[0] + "/*" not in accept:
+            raise Refusal(406, f"the Accept header must list {' and '.join(kinds)}")
+
+
+def _cors(method: str, sent: dict[str, str]) -> list[tuple[bytes, bytes]]:
+    granted = {"allow-origin": sent["origin"], "expose-headers": f"{headers.SESSION}, www-authenticate"}
+    if method == "OPTIONS":
+        asked = sent.get("access-control-request-headers", "")
+        granted |= {"allow-methods": "GET, POST, DELETE", "allow-headers": asked, "max-age": "600"}
+    named = [(f"access-control-{name}".encode(), value.encode("latin-1")) for name, value in granted.items()]
+    return [*named, (b"vary", b"origin")]

@@ -1,0 +1,58 @@
+"""uvicorn's HTTP/1.1 connection, with the limits that it lacks: on a head's size, and on a client's slowness."""
+
+import asyncio
+from math import inf
+from time import monotonic
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+HEAD = 64 << 10  # bytes
+PATIENCE = 10.0  # seconds for a head, and for a pause in a body
+SLOWEST = 1024  # bytes a second, which a body must keep up
+UNREAD = 60.0  # seconds for which a client may read nothing of what waits for it
+
+
+class Connection(HttpToolsProtocol):
+    _read_by = inf
+    _overhead = 0  # bytes since the last that were of use
+    _unwritten, _written_at = 0, 0.0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._read_by = monotonic() + PATIENCE
+
+    def data_received(self, data: bytes) -> None:
+        if self._read_by == inf:
+            self._read_by = monotonic() + PATIENCE
+        self._overhead += len(data)
+        super().data_received(data)
+        if self._overhead > HEAD:
+            self._refuse(431)
+
+    def on_body(self, body: bytes) -> None:
+        self._overhead = 0
+        if not self.cycle.response_complete:  # the rest of a refused body earns no time
+            self._read_by = min(self._read_by + len(body) / SLOWEST, monotonic() + PATIENCE)
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._overhead, self._read_by = 0, inf
+        super().on_message_complete()
+
+    def tick(self, now: float) -> None:
+        unwritten = self.transport.get_write_buffer_size()
+        if not unwritten or unwritten != self._unwritten:
+            self._unwritten, self._written_at = unwritten, now
+        if now > self._written_at + UNREAD:
+            self.transport.abort()
+        elif now > self._read_by and not self._answering:
+            self._refuse(408)
+
+    @property
+    def _answering(self) -> bool:
+        return bool(self.cycle and not (self.cycle.more_body or self.cycle.response_complete))
+
+    def _refuse(self, status: int) -> None:
+        if not (self.transport.is_closing() or self._answering):
+            self.transport.write(STATUS_LINE[status] + b"content-length: 0\r\nconnection: close\r\n\r\n")
+        self.transport.close()
