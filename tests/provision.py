@@ -99,16 +99,16 @@ def program(name):
     return _which(name) or _unavailable(f"{name} is not on PATH" + ", nor is micromamba" * (name in CONDA_FORGE))
 
 
-def venv(*requirements):
+def venv(*requirements, version=THIS_PYTHON):
     """The Python of a virtual environment that holds these."""
 
     def install(folder):
         uv = [sys.executable, "-m", "uv", "--no-config"]
-        _run(*uv, "venv", "--python", python(THIS_PYTHON), folder)
+        _run(*uv, "venv", "--python", python(version), folder)
         options = ["--compile-bytecode", "--exclude-newer", PUBLISHED_BEFORE, "--python", folder]
         _run(*uv, "pip", "install", *options, *requirements)
 
-    return _once([*requirements, sys._base_executable], install) / "bin" / "python"
+    return _once([*requirements, str(python(version))], install) / "bin" / "python"
 
 
 def npm(*packages):
