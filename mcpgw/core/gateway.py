@@ -15,6 +15,7 @@ from mcpgw.upstream.call import Requester
 
 if TYPE_CHECKING:
     from mcpgw.catalog.finder import Finder
+    from mcpgw.core.jobs.queue import Jobs
 
 
 class Gateway:
@@ -29,6 +30,7 @@ class Gateway:
         self.watchers: set[Callable[[], object]] = set()  # told soon after the Plan or the catalog changes
         self._views: dict[tuple[str | None, str | None], View] = {}
         self._finder: Finder | None = None
+        self._jobs: Jobs | None = None
         self._upkeep: asyncio.TimerHandle | None = None
         self._telling: asyncio.TimerHandle | None = None
 
@@ -54,6 +56,14 @@ class Gateway:
             self._finder.update(self.plan, self.catalog.listings)
         return self._finder
 
+    @property
+    def jobs(self) -> "Jobs":
+        if self._jobs is None:
+            from mcpgw.core.jobs.queue import Jobs
+
+            self._jobs = Jobs(self)
+        return self._jobs
+
     def begin(self) -> None:
         """Start eager servers, and keep the catalog fresh from now on."""
         if self._upkeep is None:
@@ -64,12 +74,16 @@ class Gateway:
         self.audit.apply(plan.audit)
         self.catalog.apply(plan)
         self._changed()
+        if self._jobs:
+            self._jobs.dispatch()
         if self._upkeep:
             self.catalog.refresh(eager=True)
 
     async def close(self) -> None:
         if self._upkeep:
             self._upkeep.cancel()
+        if self._jobs:
+            await self._jobs.close()
         await self.pool.close()
         if self._finder:
             self._finder.close()

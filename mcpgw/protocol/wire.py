@@ -37,7 +37,7 @@ class Outgoing(Struct, tag_field="jsonrpc", tag="2.0", omit_defaults=True, gc=Fa
 
 
 MESSAGE = Decoder(Incoming)
-_MEMBERS = Decoder(dict[str, Raw])
+_MEMBERS, _ITEMS = Decoder(dict[str, Raw]), Decoder(list[Raw])
 ANY: Decoder[Any] = Decoder(float_hook=float)  # the hook reads 1e400, which is valid JSON
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
@@ -74,9 +74,24 @@ def members(data: Result | bytes) -> dict[str, Any]:
     except ValidationError:
         raise
     except DecodeError:  # msgspec refuses half a surrogate pair, so hide each from it
-        mark = os.urandom(8).hex().encode()
-        hidden = re.sub(_LONE_SURROGATE, lambda m: mark + m[1] if m[1] else m[0], bytes(data))
+        hidden, mark = _hide_halves(data)
         return {key: Raw(bytes(value).replace(mark, rb"\u")) for key, value in _MEMBERS.decode(hidden).items()}
+
+
+def items(data: Raw) -> list[Raw]:
+    """`members`, for an array."""
+    try:
+        return _ITEMS.decode(data)
+    except ValidationError:
+        raise
+    except DecodeError:
+        hidden, mark = _hide_halves(data)
+        return [Raw(bytes(item).replace(mark, rb"\u")) for item in _ITEMS.decode(hidden)]
+
+
+def _hide_halves(data: Raw | bytes) -> tuple[bytes, bytes]:
+    mark = os.urandom(8).hex().encode()
+    return re.sub(_LONE_SURROGATE, lambda m: mark + m[1] if m[1] else m[0], bytes(data)), mark
 
 
 def plain(value: Any) -> Any:

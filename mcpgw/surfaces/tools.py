@@ -9,12 +9,12 @@ from mcpgw.core.operation import Operation, Outcome
 from mcpgw.core.view import View
 from mcpgw.protocol import wire
 from mcpgw.protocol.errors import GatewayError
-from mcpgw.surfaces import browse, direct, search, status
+from mcpgw.surfaces import browse, direct, jobs, search, status
 from mcpgw.surfaces.own import OwnTool
 from mcpgw.upstream.call import Requester
 
 SURFACES: dict[str, tuple[OwnTool, ...]] = {
-    "search": (search.SEARCH, search.DESCRIBE, search.INVOKE),
+    "search": (search.SEARCH, search.DESCRIBE, search.INVOKE, jobs.SUBMIT, jobs.STATUS),
     "browse": browse.TOOLS,
     "direct": (),
 }
@@ -28,6 +28,7 @@ _NO_ARGUMENTS = Raw(b"{}")
 def listed(view: View, version: str) -> list[dict[str, Any]]:
     plan = view.plan
     own = [tool for surface in plan.surfaces for tool in SURFACES[surface]]
+    own += [jobs.STATUS] if plan.results.max_chars else []
     own += [status.TOOL] if plan.debug else []
     with_agent_id = plan.agents is not None and view.pinned is None
     return [tool.definition(with_agent_id) for tool in dict.fromkeys(own)] + direct.listed(view, version, OWN_NAMES)
