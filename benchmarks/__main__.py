@@ -1,0 +1,21 @@
+"""Run a benchmark: `python -m benchmarks [NAME] [OPTIONS]`. Needs only Python, and installs the rest.
+
+Without a name it is `compare`. Each takes --help. Linux only.
+"""
+
+import os
+import subprocess
+import sys
+
+from tools.check import BIN, install_tools
+from tools.wheels import DEV_CACHE, ROOT
+
+words = sys.argv[1:]
+name = words.pop(0) if words and (ROOT / "benchmarks" / f"{words[0]}.py").exists() else "compare"
+install_tools()
+if "MCPGW" not in os.environ:
+    built = DEV_CACHE / "benchmarked.pyz"
+    subprocess.run([sys.executable, ROOT / "build_zipapp.py", "--output", built], check=True, stdout=sys.stderr)
+    os.environ["MCPGW"] = f"'{sys.executable}' '{built}'"
+os.chdir(ROOT)
+os.execv(BIN / "python", [BIN / "python", "-m", f"benchmarks.{name}", *words])
