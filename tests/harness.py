@@ -86,15 +86,18 @@ class Home:
         """A gateway on stdio, and a client that has shaken hands with it (unless `era` is None)."""
         if not (config or self.config.exists()):
             self.configure()
+        return self.start_command([*self.argv, str(config or self.config), *options], era, capabilities, env)
+
+    def start_command(self, argv, era=LEGACY, capabilities=None, env=None, cwd=None):
         log = self.path / f"stderr{len(self.clients)}.log"
         with log.open("wb") as stderr:
             process = subprocess.Popen(
-                [*self.argv, str(config or self.config), *options],
+                argv,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 env=self.env | (env or {}),
-                cwd=self.path,
+                cwd=cwd or self.path,
             )
         self.clients.append(client := StdioClient(process, log, era, capabilities))
         if era not in (None, MODERN):
