@@ -18,6 +18,7 @@ from mcpgw.catalog.corpus import Shelf
 from mcpgw.catalog.index import VERSION, Index
 from mcpgw.catalog.listing import Listing
 from mcpgw.catalog.ranker import Ranker
+from mcpgw.catalog.signature import summarize
 from mcpgw.catalog.store import Entry
 from mcpgw.config.plan import Plan
 from mcpgw.config.schema import Search, Semantic
@@ -53,7 +54,7 @@ class _Sources(Struct):
 class Finder:
     def __init__(self) -> None:
         self.ready = False
-        self.trouble = ""  # why semantic search, though switched on, is not at work
+        self._trouble = ""  # why semantic search last failed, so that it is logged once
         self._sources = _Sources(Search(), None, [])
         self._listings: dict[str, Listing] = {}
         self._ranker: Ranker | None = None
@@ -137,19 +138,20 @@ class Finder:
             answer = await child.run("embedder", [model, shelves])
             files, vectors = msgpack.decode(answer, type=tuple[tuple[str, str], bytes])
             semantic = await asyncio.to_thread(import_module, "mcpgw.catalog.semantic")
-            self._meanings, self.trouble = await asyncio.to_thread(semantic.Meanings, files, vectors, count), ""
+            self._meanings, self._trouble = await asyncio.to_thread(semantic.Meanings, files, vectors, count), ""
         except (ImportError, OSError) as error:
             trouble = f"search.semantic cannot use {model}, so search goes by words alone: {error}"
-            if trouble != self.trouble:
+            if trouble != self._trouble:
                 log.error("%s", trouble)
-            self.trouble = trouble
+            self._trouble = trouble
 
 
 def _shelves(sources: _Sources, listings: Mapping[str, Listing]) -> list[Shelf]:
-    return [
-        Shelf(name, about, [(t.name, t.summary, bytes(t.definition)) for t in listings[name].tools.values()])
-        for name, about, _ in sources.servers
-    ]
+    shelves = []
+    for name, description, _ in sources.servers:
+        tools = [(tool.name, tool.summary, bytes(tool.definition)) for tool in listings[name].tools.values()]
+        shelves.append(Shelf(name, description or summarize(listings[name].instructions), tools))
+    return shelves
 
 
 def _model(plan: Plan) -> str | None:

@@ -15,11 +15,12 @@ from msgspec import Struct
 from msgspec.msgpack import Decoder
 
 from mcpgw.catalog.index import Index, Posting
-from mcpgw.catalog.text import words
-from mcpgw.catalog.vocabulary import QUERY_CHARS, TRUST, Vocabulary
+from mcpgw.catalog.text import STOP_WORDS, words
+from mcpgw.catalog.vocabulary import TRUST, Vocabulary
 from mcpgw.config.schema import Search
 
-MATCH = 1.5  # points for matching a word at all, so that many words beat one rare word
+MATCH = 1.5  # points for matching a keyword at all, so that having them all beats having one rare one
+KEYWORDS = 6  # a query of more words is prose, where MATCH would favour long descriptions
 NAME_BONUS = 0.3  # the share added where the query has every word of the tool's name
 EXACT = 1000  # points for the tool's name, however it is spelled; twice that for the name or id to the letter
 
@@ -72,29 +73,29 @@ class Ranker:
         return range(bisect_left(owners, number), bisect_right(owners, number))
 
     def score(self, query: str) -> Scores:
-        query, count = query[:QUERY_CHARS], len(self.index.names)
-        typed = words(query)
+        typed, count = words(query), len(self.index.names)
         points = name_shares = most = 0
-        for column in filter(None, map(self._column, self._vocabulary.parts(query, typed))):
-            points += column.points
-            name_shares += column.name_shares
-            most += column.most
+        match = _match_points(typed)
+        for part in self._vocabulary.parts(query, typed):
+            if column := self._column(part, match):
+                points += column.points
+                name_shares += column.name_shares
+                most += column.most
         stretch = 3 * 2**30 // max(most, 1)  # so that top bytes tell tools apart, with room left for the bonus
         values = array("I", (points * stretch).to_bytes(4 * count, sys.byteorder))
         shares = name_shares.to_bytes(count + 1, "little")  # five synonyms of one name overflow, and lose the bonus
-        for match in _MOST_OF_NAME.finditer(shares, 0, count):
-            tool = match.start()
+        for covered in _MOST_OF_NAME.finditer(shares, 0, count):
+            tool = covered.start()
             values[tool] = int(values[tool] * (1 + NAME_BONUS * min(shares[tool] / _WHOLE_NAME, 1) ** 4))
         return Scores(values, stretch * _UNIT, self._named(query.strip(), typed))
 
     def explain(self, query: str, scores: Scores, tool: int) -> list[tuple[float, str]]:
         """The parts of the tool's points."""
-        query = query[:QUERY_CHARS]
-        lines = []
-        for part in self._vocabulary.parts(query, words(query)):
+        typed, lines = words(query), []
+        for part in self._vocabulary.parts(query, typed):
             matches = [
                 (base + rate * posting.strengths[at], term, how, at < posting.named)
-                for term, how, posting, base, rate in self._offers(part)
+                for term, how, posting, base, rate in self._offers(part, _match_points(typed))
                 for at, holder in enumerate(array("I", posting.tools))
                 if holder == tool
             ]
@@ -109,7 +110,7 @@ class Ranker:
             lines.insert(0, (scores.exact[tool], "the query is its name"))
         return lines
 
-    def _offers(self, part: str) -> Iterator[tuple[str, str, Posting, int, int]]:
+    def _offers(self, part: str, match: int) -> Iterator[tuple[str, str, Posting, int, int]]:
         """Each meaning's term, origin and posting, and its points: a base, and a rate for each unit of strength."""
         own = float("inf")
         for term, how in self._vocabulary.meanings(part).items():
@@ -117,12 +118,11 @@ class Ranker:
             if how == "word":
                 own = posting.rarity
             rarity = min(posting.rarity, own)  # a rare synonym must not outweigh the word itself
-            base = 0 if how == "phrase" else int(_UNIT * MATCH)
-            yield term, how, posting, base, int(_UNIT * TRUST[how] * rarity / 100)
+            yield term, how, posting, 0 if how == "phrase" else match, int(_UNIT * TRUST[how] * rarity / 100)
 
-    def _column_of(self, part: str) -> _Column | None:
+    def _column_of(self, part: str, match: int) -> _Column | None:
         """A tool is credited with its best meaning of the part, and no other."""
-        if not (offers := list(self._offers(part))):
+        if not (offers := list(self._offers(part, match))):
             return None
         lengths = self.index.name_lengths
         points, shares, most = array("I", bytes(4 * len(lengths))), bytearray(len(lengths)), 0
@@ -148,3 +148,7 @@ class Ranker:
                 if not at or "".join(typed[:at]).removeprefix("mcp") == "".join(words(server)).removeprefix("mcp"):
                     found[tool] = EXACT * (2 if query in (name, f"{server}::{name}") else 1)
         return found
+
+
+def _match_points(typed: list[str]) -> int:
+    return int(_UNIT * MATCH) if len(set(typed) - STOP_WORDS) <= KEYWORDS else 0

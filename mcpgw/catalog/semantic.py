@@ -7,7 +7,6 @@ import numpy
 
 from mcpgw.catalog.embedder import Model
 from mcpgw.catalog.ranker import Scores
-from mcpgw.catalog.vocabulary import QUERY_CHARS
 
 WEIGHT = 1.5  # a cosine of 1 is worth this many of the best lexical score...
 FLOOR = 10  # ...plus these points, so that meaning decides where the words found little
@@ -25,7 +24,7 @@ class Meanings:
         """Like `Scores.descending`, with points for meaning added."""
         lexical = numpy.frombuffer(scores.values, "uint32") / scores.scale
         # einsum, since `@` would wake a pool of BLAS threads that then spin
-        cosines = numpy.einsum("td,d->t", self._vectors, self._model.embed(query[:QUERY_CHARS]))
+        cosines = numpy.einsum("td,d->t", self._vectors, self._model.embed(query))
         points = lexical + WEIGHT * (lexical.max() + FLOOR) * cosines.clip(0)
         fitting = numpy.flatnonzero((lexical > 0) | (cosines >= LEAST_COSINE))
         for tool in map(int, fitting[numpy.argsort(-points[fitting], kind="stable")]):

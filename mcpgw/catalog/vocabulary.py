@@ -11,8 +11,7 @@ from mcpgw.catalog.index import Index
 from mcpgw.catalog.text import STOP_WORDS, stem, terms, words
 from mcpgw.config.schema import Search
 
-QUERY_CHARS = 1000  # the rest of a query is not read
-QUERY_WORDS = 64
+QUERY_WORDS = 200
 COMPLETIONS = 10
 
 # How much a match counts, by how the term came from the word.

@@ -12,6 +12,7 @@ from mcpgw.core.operation import Operation
 from mcpgw.core.rates import Rates
 from mcpgw.core.view import View
 from mcpgw.upstream.call import Requester
+from mcpgw.upstream.loop import spawn
 
 if TYPE_CHECKING:
     from mcpgw.catalog.finder import Finder
@@ -68,6 +69,8 @@ class Gateway:
         """Start eager servers, and keep the catalog fresh from now on."""
         if self._upkeep is None:
             self._keep_up()
+            if self.plan.search.semantic:  # it takes seconds, so it should not wait for the first search
+                spawn(self._prepare_search())
 
     def apply(self, plan: Plan) -> None:
         self.plan = plan
@@ -88,6 +91,10 @@ class Gateway:
         if self._finder:
             self._finder.close()
         self.audit.close()
+
+    async def _prepare_search(self) -> None:
+        await self.catalog.settle()
+        await self.finder.prepare()
 
     def _keep_up(self) -> None:
         self.catalog.refresh(eager=self._upkeep is None)

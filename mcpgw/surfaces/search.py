@@ -1,9 +1,9 @@
 """The search surface: find a tool, read its definition, call it."""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw, Struct
+from msgspec import DecodeError, Meta, Raw, Struct, json
 
 from mcpgw.core.operation import Operation, Outcome
 from mcpgw.protocol import wire
@@ -11,6 +11,9 @@ from mcpgw.protocol.errors import GatewayError
 from mcpgw.surfaces.own import INTEGER, OBJECT, READS, STRING, Given, Milliseconds, OwnTool
 from mcpgw.upstream.loop import spawn
 
+RESULTS, MOST_RESULTS = 10, 50
+MOST_NAMES = 200  # in a list of bare names
+QUERY_CHARS = 1000  # the rest of a query is not read
 INVOKE_TIMEOUT = 30.0
 DESCRIBE_PATIENCE = 5.0  # seconds for which a start is waited for, when the cache can answer
 
@@ -21,8 +24,17 @@ class Filters(Struct):
 
 class Search(Given):
     query: str
-    limit: int | None = None
-    filters: Filters | None = None
+    limit: Annotated[int, Meta(ge=0)] | None = None  # 0, like null, asks for the default
+    filters: Filters | str | None = None
+    explain: bool = False  # for the command line; models are not told of it
+
+
+class Result(Struct, omit_defaults=True, gc=False):
+    id: str
+    description: str
+    params: str
+    score: int  # a fraction would cost two more tokens
+    why: tuple[str, ...] = ()
 
 
 class Describe(Given):
@@ -36,34 +48,59 @@ class Invoke(Given):
 
 
 def search(op: Operation, given: Search) -> Outcome:
-    server = given.filters.server if given.filters else None
-    if server:
+    if server := _server_filter(given):
         require_server(op, server)
     if op.gateway.catalog.settled and op.gateway.finder.ready:
-        return _found(op, given, server)
+        return _answer(op, given, server)
     return _search_when_ready(op, given, server)
+
+
+def _server_filter(given: Search) -> str | None:
+    filters = given.filters
+    if filters and isinstance(filters, str):  # some clients send every object as its JSON
+        try:
+            filters = json.decode(filters, type=Filters)
+        except DecodeError:
+            raise GatewayError("INVALID_ARGUMENTS", 'filters must be an object, such as {"server": "name"}.') from None
+    return filters.server or None if isinstance(filters, Filters) else None
 
 
 async def _search_when_ready(op: Operation, given: Search, server: str | None) -> Outcome:
     await op.gateway.catalog.settle("tools", server=server)
-    while not op.gateway.finder.ready:
-        await op.gateway.finder.prepare()
+    await op.gateway.finder.prepare()
     op.identify(op.declared)
-    return _found(op, given, server)
+    return _answer(op, given, server)
 
 
-def _found(op: Operation, given: Search, server: str | None) -> Outcome:
-    view, limit = op.view, min(given.limit or 10, 50)
-    hits = op.gateway.finder.search(given.query, limit, lambda server, tool: tool in view.tools(server), server)
-    results = []
-    for hit in hits:
-        tool = view.tools(hit.server)[hit.tool]
-        id = f"{hit.server}::{hit.tool}"
-        results.append({"id": id, "description": tool.summary, "params": tool.signature, "score": hit.score})
-    answer: dict[str, Any] = {"query": given.query, "found": len(results), "results": results}
+def _answer(op: Operation, given: Search, server: str | None) -> Outcome:
+    view, query = op.view, given.query[:QUERY_CHARS]
+    results: list[Result] = []
+    notes: dict[str, Any] = {}
+    if any(map(str.isalnum, query)):
+        limit = min(given.limit or RESULTS, MOST_RESULTS)
+        allowed = (lambda server, tool: tool in view.tools(server)) if view.plan.agents is not None else None
+        for hit in op.gateway.finder.search(query, limit, allowed, server, given.explain):
+            tool = view.listings[hit.server].tools[hit.tool]
+            id = f"{hit.server}::{hit.tool}"
+            results.append(Result(id, tool.summary, tool.signature, round(hit.score) or 1, hit.why))
+        if not results:
+            hint = "No tool fits. Try other keywords, or list a server's tools with an empty query and filters.server."
+            notes = {"hint": hint, "servers": list(view.servers)[:MOST_NAMES]}
+    elif server:
+        tools, limit = list(view.tools(server).values()), min(given.limit or MOST_RESULTS, MOST_RESULTS)
+        results = [Result(f"{server}::{tool.name}", tool.summary, tool.signature, 0) for tool in tools[:limit]]
+        if others := [tool.name for tool in tools[limit:]]:
+            notes = {"total": len(tools), "more": others[:MOST_NAMES]}
+    else:
+        notes["servers"] = [
+            {"name": name, "description": plan.description, "tools": len(view.tools(name))}
+            for name, plan in view.servers.items()
+        ]
+    if len(given.query) > QUERY_CHARS:
+        notes["warning"] = f"Only the first {QUERY_CHARS} characters of the query were read."
     if unavailable := [name for name in view.servers if name not in view.listings and server in (None, name)]:
-        answer["unavailable"] = {name: op.gateway.catalog.trouble(name)[:300] for name in unavailable}
-    return wire.text_result(answer)
+        notes["unavailable"] = {name: op.gateway.catalog.trouble(name)[:300] for name in unavailable}
+    return wire.text_result({"query": query, "found": len(results), "results": results, **notes})
 
 
 def require_server(op: Operation, server: str) -> None:
@@ -120,16 +157,19 @@ def invoke(op: Operation, given: Invoke) -> Outcome:
 
 SEARCH = OwnTool(
     "gateway_search",
-    "Find tools by keywords: service, verb, object. An empty query lists the servers.",
+    "Find tools by keywords: service, verb, object. In a result's params, ? is optional and a bare name is a string. "
+    "An empty query lists servers, or with filters.server its tools.",
     {"query": STRING, "limit": INTEGER, "filters": {**OBJECT, "properties": {"server": STRING}}},
     Search,
     search,
     READS,
 )
-DESCRIBE = OwnTool("gateway_describe", "Get a tool's full schema.", {"id": STRING}, Describe, describe, READS)
+DESCRIBE = OwnTool(
+    "gateway_describe", "Get a tool's full schema, if params is not enough.", {"id": STRING}, Describe, describe, READS
+)
 INVOKE = OwnTool(
     "gateway_invoke",
-    "Call a tool by the id that a search gave. args is an object, or its JSON as a string.",
+    "Call a tool by its id from gateway_search, with its arguments in args (an object, or JSON text).",
     {"id": STRING, "args": OBJECT, "timeoutMs": INTEGER},
     Invoke,
     invoke,

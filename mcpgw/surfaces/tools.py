@@ -10,6 +10,7 @@ from mcpgw.core.view import View
 from mcpgw.protocol import wire
 from mcpgw.protocol.errors import GatewayError
 from mcpgw.surfaces import browse, direct, jobs, search, status
+from mcpgw.surfaces.instructions import server_names
 from mcpgw.surfaces.own import OwnTool
 from mcpgw.upstream.call import Requester
 
@@ -31,7 +32,10 @@ def listed(view: View, version: str) -> list[dict[str, Any]]:
     own += [jobs.STATUS] if plan.results.max_chars else []
     own += [status.TOOL] if plan.debug else []
     with_agent_id = plan.agents is not None and view.pinned is None
-    return [tool.definition(with_agent_id) for tool in dict.fromkeys(own)] + direct.listed(view, version, OWN_NAMES)
+    definitions = {tool: tool.definition(with_agent_id) for tool in own}
+    if search.SEARCH in definitions:  # many clients never show the instructions
+        definitions[search.SEARCH]["description"] += server_names(view)
+    return [*definitions.values(), *direct.listed(view, version, OWN_NAMES)]
 
 
 def call(gateway: Gateway, requester: Requester, name: str, arguments: Raw) -> Operation:
