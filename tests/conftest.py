@@ -41,6 +41,17 @@ def home(tmp_path, mcpgw, run_folder):
     home.close()
 
 
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """For loading configs in this process. It shares its home and state folders with `home`."""
+    from configs import Machine
+
+    machine = Machine(tmp_path)
+    monkeypatch.chdir(machine.cwd)
+    monkeypatch.setenv("MCPGW_STATE", str(tmp_path / "state"))
+    return machine
+
+
 @pytest.fixture(params=[LEGACY, MODERN])
 def era(request):
     """The client's protocol revision."""
