@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         _write(os.path.join(os.path.dirname(target), SCHEMA_FILE), schema_text("config"))
 
     lines = [f"Wrote {target}, and {SCHEMA_FILE} beside it for editors."]
-    lines += [f"  converted {document.path}" for setup in setups for document in setup.documents]
+    lines += dict.fromkeys(f"  converted {document.path}" for setup in setups for document in setup.documents)
     lines += [f"note: {note}" for note in (*notes, *(_findings(target, host) if setups else ()))]
     lines += [f"note: unset {name}, which still points elsewhere" for name in pointers if given.environ.get(name)]
     if not args.sources:

@@ -157,7 +157,7 @@ class _Adapter:
             self._refusals[name] = "a Zed extension provides this server; give it a `command`"
         if "httpUrl" in entry:
             server |= {"url": entry["httpUrl"], "transport": "http"}
-        elif entry.get("type") not in (None, "local", "remote") and "transport" not in server:
+        elif plain(str(entry.get("type", ""))) not in ("", "local", "remote") and "transport" not in server:
             server["transport"], origins["servers", name, "transport"] = entry["type"], (*at, "type")
         for key in ("env", "headers"):
             if isinstance(server.get(key), dict):

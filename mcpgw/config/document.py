@@ -20,6 +20,14 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 REPEATED = "this key is repeated; keep one"
 
 _EXTENSIONS = {".yaml": "yaml", ".yml": "yaml", ".toml": "toml", ".json": "json", ".jsonc": "json"}
+_TOML_HINTS = dict.fromkeys(("Unescaped", "hex"), "put a Windows path in 'single quotes'") | {
+    "Invalid value": 'put text in "quotes"'
+}
+_PASTED = {
+    ("```",): "remove the Markdown fence (```)",
+    ("\u00a0", "\u3000", "\u200b"): "there is a no-break or invisible space; retype the spaces here",
+    ("“", "”"): 'use straight "quotes", not curly ones',
+}
 
 
 class Document:
@@ -54,6 +62,12 @@ class Document:
             return str(value).lower()
         spot = self._spots.get(self._origin(path))
         return spot[1] if spot else str(value)
+
+    def refuse_syntax(self, line: int, problem: str, hint: str = "") -> ConfigError:
+        """What is pasted from a page or a chat brings characters that the parser's message does not name."""
+        nearby = "".join(self.text.split("\n")[max(line - 2, 0) : line])
+        hint = next((advice for signs, advice in _PASTED.items() if any(sign in nearby for sign in signs)), hint)
+        return self.refuse(line, f"not valid {self.syntax.upper()}: {problem}{hint and '; '}{hint}")
 
     def refuse(self, line: int | None, message: str) -> ConfigError:
         return ConfigError(f"{self.path}:{line}: {message}" if line else f"{self.path}: {message}")
@@ -121,9 +135,9 @@ class Document:
             try:
                 tree = decode(self.text) if self.text.strip() else None
             except json.JSONDecodeError as error:
-                hint = "; write a backslash as \\\\" if "escape" in error.msg else ""
-                message = f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}{hint}"
-                raise self.refuse(error.lineno, message) from None
+                hint = "write a backslash as \\\\" if "escape" in error.msg else ""
+                message = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+                raise self.refuse_syntax(error.lineno, message, hint) from None
         if repeats:
             self._note_repeats()
         return tree
@@ -153,11 +167,8 @@ class Document:
             line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else self.text.count("\n") + 1
             if re.match("Cannot (overwrite|declare)|Duplicate", message):
                 message = REPEATED
-            elif "\\" in message or "hex" in message:
-                message += "; put a Windows path in 'single quotes'"
-            elif message == "Invalid value":
-                message += '; put text in "quotes"'
-            raise self.refuse(line, f"not valid TOML: {message}") from None
+            hint = next((hint for sign, hint in _TOML_HINTS.items() if sign in message), "")
+            raise self.refuse_syntax(line, message, hint) from None
 
 
 def encoded(document: Document, value: object) -> bytes:

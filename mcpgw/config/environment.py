@@ -48,7 +48,7 @@ def parse_env_file(path: str, text: str) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     values = {}
-    for binding in parse_stream(io.StringIO(text, newline=None)):
+    for binding in parse_stream(io.StringIO(text)):
         if binding.error or (binding.key and binding.value is None):
             typed = binding.original.string
             line = binding.original.line + typed.count("\n", 0, len(typed) - len(typed.lstrip()))

@@ -1,5 +1,6 @@
 """Every look that a load takes at the disk, remembered so that a reload knows what to watch."""
 
+import io
 import json
 import os
 from typing import NamedTuple
@@ -56,7 +57,7 @@ def _read(path: str) -> str:
     if len(data) > limit << 20:
         raise ConfigError(f"{path}: larger than the limit of {limit} MB")
     try:
-        return data.decode(json.detect_encoding(data))
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: not UTF-8; save the file as UTF-8") from None

@@ -8,6 +8,7 @@ import msgspec
 import yaml
 
 from mcpgw.config.discovery import gateway_arguments
+from mcpgw.config.problems import KeyPath, plain
 from mcpgw.config.reading import Setup
 from mcpgw.config.schema import Config
 from mcpgw.config.variables import REFERENCE, fix_folder, literal, map_text
@@ -25,6 +26,9 @@ def merge(setups: list[Setup], folder: str) -> tuple[Tree, list[str]]:
         for name, server in tree.pop("servers", {}).items():
             if note := _add_server(merged["servers"], name, server, setup.refusals.get(name)):
                 notes.append(f"{path}: `{name}` {note}")
+        for section in (tree.get("search", {}), *tree.get("agents", {}).values()):
+            for key in [key for key, value in section.items() if value == {} and key != "semantic"]:
+                del section[key]
         if "agents" in tree:
             tree["defaults"] = {"deny_on_missing_agent": setup.config.defaults.deny_on_missing_agent}
         for key, section in tree.items():
@@ -44,6 +48,8 @@ def _add_server(servers: Tree, name: str, server: Tree, refusal: str | None) -> 
         return "is left out, since it starts a gateway"
     if isinstance(command, str) and "args" in server and not re.search(r"[\s\"']", command):
         server["command"] = [command, *server.pop("args")]
+    if plain(server.get("transport", "")) in ("stdio", "http", "streamablehttp"):  # these follow from the rest
+        del server["transport"]
     if refusal:
         server["enabled"] = False
     if servers.setdefault(name, server) == server:
@@ -61,19 +67,19 @@ def _moved(tree: Tree, old: str, new: str) -> Tree:
         fixed = os.path.isabs(path) or path.startswith("~") or re.match(REFERENCE, path)
         return path if fixed else literal(old + os.sep) + path.removeprefix("./")
 
-    def rebase_file(match: re.Match[str]) -> str:
+    def rewritten(match: re.Match[str]) -> str:
         body = match["braced"] or ""
         if body.startswith("file:") and not body.startswith("file:~"):
             return f"${{file:{os.path.normpath(os.path.join(old, body[5:]))}}}"
-        return match[0]
+        return match[0].replace("${env:", "${", 1)  # so that two clients' spellings are no clash
 
-    def move(text: str, at: tuple[str | int, ...]) -> str:
+    def move(text: str, at: KeyPath) -> str:
         if old == new:
             return text
         is_path = at == ("audit", "path") or (at[0] == "servers" and at[2:] in (("cwd",), ("env_file",)))
         if is_path or (at == ("search", "semantic", "model") and text.startswith(".")):
             text = rebased(text)
-        return re.sub(REFERENCE, rebase_file, fix_folder(text, "configDir", old))
+        return re.sub(REFERENCE, rewritten, fix_folder(text, "configDir", old))
 
     moved: Tree = map_text(tree, move)
     return moved

@@ -21,10 +21,15 @@ def _shown(key: str) -> str:
 
 def closest(word: str, known: Iterable[str], typos: int) -> str | None:
     """The known word that is at most `typos` slips away. Case and separators are free."""
+    from unicodedata import normalize
+
     from rapidfuzz.distance import OSA
     from rapidfuzz.process import extractOne
 
-    found = extractOne(word, list(known), scorer=OSA.distance, processor=plain, score_cutoff=typos)
+    def folded(text: str) -> str:
+        return plain(normalize("NFKC", text))
+
+    found = extractOne(word, list(known), scorer=OSA.distance, processor=folded, score_cutoff=typos)
     return found[0] if found else None
 
 

@@ -12,6 +12,7 @@ from mcpgw.config.schema import Agent, Deny
 from mcpgw.config.variables import REFERENCE
 
 _KINDS = ("tools", "resources", "prompts")
+_CURLY, _STRAIGHTEN = ("“", "”", "‘", "’", "„"), 'would match nothing; use straight "quotes", not curly ones'
 
 
 class RuleChecker:
@@ -46,6 +47,8 @@ class RuleChecker:
                     if pattern.startswith(f"{server}::") or pattern != pattern.strip() or ", " in pattern:
                         message = "would match nothing; write one bare name or glob in each item, without `server::`"
                         self._document.error((*path, kind, server, index), message)
+                    elif pattern.startswith(_CURLY):
+                        self._document.error((*path, kind, server, index), _STRAIGHTEN)
 
     def _check_allow(self, path: KeyPath, agent: Agent) -> None:
         allowed = agent.allow.servers
@@ -75,6 +78,8 @@ class RuleChecker:
     def _judge(self, pattern: str) -> tuple[bool, str] | None:
         if any(matches(server, pattern) for server in self._servers):
             return None
+        if pattern.startswith(_CURLY):
+            return True, _STRAIGHTEN
         if "::" in pattern:
             return True, "a server's name has no `::`; name tools as tools: {server: [tool]}"
         if "," in pattern and any(part.strip() in self._servers for part in pattern.split(",")):

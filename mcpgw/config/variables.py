@@ -114,7 +114,7 @@ class Variables:
 
 def literal(text: str) -> str:
     """What expands to exactly this text, whatever follows it."""
-    special = r"\$\{|\$(?=<|\Z)|<(?=env:\w+>)|\{(?=env:\w+\})"
+    special = r"\$\{|\$(?=[$<]|\Z)|<(?=env:\w+>)|\{(?=env:\w+\})"
     return re.sub(special, lambda match: "$${" if match[0] == "${" else f"${{:-{match[0]}}}", text)
 
 

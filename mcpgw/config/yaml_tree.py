@@ -32,14 +32,16 @@ def parse_yaml(document: Document) -> Any:
     except yaml.MarkedYAMLError as error:
         assert error.problem_mark
         at = error.problem_mark.line
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may reach its own limit first
+            raise document.refuse(at + 1, TOO_DEEP) from None
         line = "".join(document.text.split("\n")[at : at + 1])[:500]
         hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, line))
         begun = error.context_mark.line if error.context_mark else at
         context = f" ({error.context}, from line {begun + 1})" if begun != at else ""
-        raise document.refuse(at + 1, f"not valid YAML: {error.problem}{context}; {hint}") from None
+        raise document.refuse_syntax(at + 1, f"{error.problem}{context}", hint) from None
     except yaml.reader.ReaderError as error:
         number = document.text.encode().count(b"\n", 0, error.position) + 1
-        raise document.refuse(number, f"not valid YAML: {error.reason}") from None
+        raise document.refuse_syntax(number, error.reason) from None
 
 
 class _Builder:
