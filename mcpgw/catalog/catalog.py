@@ -185,7 +185,7 @@ class Catalog:
         cache.store(server.key, new)
         for name, tool in new.tools.items():
             if tool.flaw and name not in old.tools:
-                log.warning("tool %r is listed without its schema, because %s", f"{server.name}::{name}", tool.flaw)
+                log.warning("tool %r is mended for strict clients, because %s", f"{server.name}::{name}", tool.flaw)
         self._select(self.pool.plan)
         if digest != old.digest:
             self._on_change()

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from mcpgw.catalog.listing import Tool
+from mcpgw.catalog.mend import mend
 from mcpgw.config.policy import matches
 from mcpgw.core.operation import Operation, Outcome
 from mcpgw.core.view import View
@@ -46,10 +47,11 @@ async def _call_when_listed(op: Operation, name: str, arguments: Raw, taken: Col
 
 
 def _definition(view: View, name: str, tool: Tool, version: str) -> dict[str, Any]:
-    if tool.flaw:  # clients refuse a whole list for one bad schema
-        description = f"{tool.summary}. Parameters: {tool.signature or 'none'}"
-        return {"name": name, "description": description, "inputSchema": {"type": "object"}}
-    fields = _without_nulls(wire.members(tool.definition))
+    definition = tool.definition
+    if tool.flaw:
+        mend(mended := wire.plain(definition))
+        definition = Raw(wire.encode(mended))
+    fields = _without_nulls(wire.members(definition))
     schema = (
         wire.members(fields["inputSchema"]) if wire.opens_with(fields.get("inputSchema", wire.ABSENT)) == "{" else {}
     )

@@ -16,20 +16,24 @@ def status(op: Operation, given: Given) -> Outcome:
     if not plan.debug:
         raise RpcError(INVALID_PARAMS, "unknown tool: get_gateway_status. It is offered only with --debug.")
     reloads = gateway.reloads()
-    if view.pinned and reloads.get("last_error"):  # it may quote others' rules
+    if view.agent and reloads.get("last_error"):  # it may quote others' rules
         reloads["last_error"] = "the last reload failed; the gateway's log says why"
     metrics = [
         {"agent": agent, "operation": operation, **series.summary()}
         for (agent, operation), series in gateway.metrics.series.items()
-        if not view.pinned or agent == view.agent
+        if agent == view.agent
     ]
     return wire.text_result(
         {
             "version": __version__,
-            "reload_status": reloads,
+            "reload_status": reloads | {"mcp_config": reloads, "gateway_rules": reloads},  # as in agent-mcp-gateway
             "available_servers": list(view.servers),
             "servers": {name: _server(op, server) for name, server in view.servers.items()},
-            "agents": list(view.owner if view.pinned else plan.agents or ()),
+            "policy_state": {
+                "total_agents": len(plan.agents or ()),
+                "agent_ids": view.owner,  # another's name would be all that an unpinned caller needs to act as it
+                "defaults": {"deny_on_missing_agent": plan.deny_on_missing_agent},
+            },
             "metrics": metrics,
             "config_paths": {"mcp_config": plan.config_path, "gateway_rules": plan.rules_path},
         }
