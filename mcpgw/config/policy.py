@@ -87,10 +87,9 @@ def decide(
     With `offered` and `arguments`, the verdict is that of a call.
     """
     base = f"agents.{policy.agent}"
+    hits = _may_lead_to if kind == "resources" else matches
     for rule in policy.deny:
-        if matches(server, rule.server) and (
-            rule.kind == "servers" or (rule.kind == kind and matches(name, rule.name))
-        ):
+        if matches(server, rule.server) and (rule.kind == "servers" or (rule.kind == kind and hits(name, rule.name))):
             return Verdict(False, rule.path)
     allows = [rule for rule in policy.allow if matches(server, rule.server)]
     grant = next((rule for rule in allows if rule.kind == "servers"), None)
@@ -154,6 +153,22 @@ def _passes(rule: ArgRule, arguments: Mapping[str, object], required: bool) -> b
 
 
 def _within(value: str, pattern: str) -> bool:
-    """Like `matches`, but a path cannot climb out of the glob with `..`, plain or percent-encoded."""
-    climbs = re.search(r"(?i)(^|[/\\]|%2f|%5c)(\.|%2e){2}($|[/\\?#]|%2f|%5c)", value)
-    return value == pattern or (not climbs and matches(value, pattern))
+    """Like `matches`, but a path cannot climb out of the glob."""
+    return value == pattern or (not _climbs(value) and matches(value, pattern))
+
+
+def _may_lead_to(uri: str, pattern: str) -> bool:
+    """Like `matches`, but a denied URI stays denied when it is spelled another way."""
+    from urllib.parse import unquote
+
+    def plain(text: str) -> str:
+        scheme, colon, rest = unquote(text).partition(":")
+        return scheme.lower() + colon + re.sub(r"[/\\](\.?[/\\])*", "/", rest)
+
+    bare = re.split("[?#]", uri, maxsplit=1)[0]
+    return _climbs(uri) or matches(uri, pattern) or any(matches(plain(text), plain(pattern)) for text in (uri, bare))
+
+
+def _climbs(path: str) -> bool:
+    """Whether it has a `..` segment, plain or percent-encoded."""
+    return bool(re.search(r"(?i)(^|[/\\]|%2f|%5c)(\.|%2e){2}($|[/\\?#]|%2f|%5c)", path))

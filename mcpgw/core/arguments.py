@@ -52,11 +52,11 @@ def check_required(arguments: Arguments, tool: Tool) -> None:
 
 
 def as_text(arguments: Arguments) -> dict[str, str | None]:
-    """What rules compare: a scalar as it was written, and None for anything else."""
+    """What rules compare: a scalar as it was written. None for all else, and for null, which leaves a value out."""
 
     def text(value: Raw) -> str | None:
         first = wire.opens_with(value)
-        return None if first in "{[" else wire.plain(value) if first == '"' else bytes(value).decode()
+        return None if first in "{[n" else wire.plain(value) if first == '"' else bytes(value).decode()
 
     return {name: text(value) for name, value in arguments.items()}
 
