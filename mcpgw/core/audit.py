@@ -38,6 +38,11 @@ class Entry(Struct, tag_field="v", tag=1, gc=False):
     arguments: tuple[str, ...]  # names, never values
 
 
+def public_uri(uri: str) -> str:
+    """Without its login, query and fragment, where secrets travel."""
+    return re.sub(r"^([^/]*//)[^/]*@", r"\1", re.split("[?#]", uri, maxsplit=1)[0])
+
+
 def path_of(settings: Audit) -> str:
     return settings.path or os.path.join(state_dir(), "audit.jsonl")
 

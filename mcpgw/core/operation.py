@@ -17,7 +17,7 @@ from mcpgw.catalog.listing import Tool
 from mcpgw.config.policy import Kind, Verdict, arg_rules
 from mcpgw.core import arguments
 from mcpgw.core.arguments import Arguments
-from mcpgw.core.audit import Entry
+from mcpgw.core.audit import Entry, public_uri
 from mcpgw.core.view import View
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import INTERNAL_ERROR, Failure, GatewayError, RpcError
@@ -154,25 +154,39 @@ class Operation(Call, kw_only=True):
         else:
             failure = self._from_upstream(failure) if self.connection and isinstance(failure, RpcError) else failure
             outcome = failure.code if isinstance(failure, GatewayError) else "error"
-        rule = failure.details.get("rule", self.rule) if isinstance(failure, GatewayError) else self.rule
+        refused_by = failure.details.get("rule") if isinstance(failure, GatewayError) else None
         entry = Entry(
             datetime.now(UTC),
             view.agent or view.pinned or self.declared,
             view.pinned is not None,
             self.name,
             self.server or None,
-            self.target or None,
-            "deny" if outcome in _REFUSALS else "allow",
-            rule or None,
+            (public_uri(self.target) if self.kind == "resources" else self.target) or None,
+            "deny" if refused_by or outcome in _REFUSALS else "allow",
+            refused_by or self.rule or None,
             outcome,
             int((monotonic() - self.started) * 1e6) / 1000,
             tuple(self.arguments or ()),
         )
         self.gateway.audit.record(entry, view.agent)
         if result is not None:
-            self.requester.done(self.rewrite(result) if self.rewrite else result)
+            result = self.rewrite(result) if self.rewrite else result
+            if not (view.plan.results.max_chars and self._paged(result, view.plan.results.max_chars)):
+                self.requester.done(result)
         elif failure is not None:
             self.requester.fail(failure)
+
+    def _paged(self, result: Result, size: int) -> bool:
+        """A tool's long result reaches a client in pages. A job or a command, which has no revision, takes it whole."""
+        if not (self.connection and self.method == "tools/call" and self.requester.caller.version):
+            return False
+        if len(result if isinstance(result, Raw) else result.get("content", "")) <= size:
+            return False  # too few bytes for that many characters
+        from mcpgw.core.jobs.paging import Pages
+
+        if (pages := Pages(result)).chars > size:
+            self.gateway.jobs.answer_in_pages(self.requester, self.view.owner, result, pages, size)
+        return pages.chars > size
 
     def _route(self) -> Route:
         view, server, name, gateway = self.view, self.server, self.target, self.gateway
