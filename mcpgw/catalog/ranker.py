@@ -63,7 +63,7 @@ class Ranker:
     def __init__(self, index: Index, settings: Search) -> None:
         self.index = index
         self._vocabulary = Vocabulary(index, settings)
-        self._column = lru_cache(256)(self._column_of)
+        self._column = lru_cache(512)(self._column_of)
 
     def tools_of(self, server: str | None) -> range:
         owners = self.index.owners

@@ -4,13 +4,13 @@ from mcpgw.core.view import View
 
 # In bytes, which follow tokens more closely than characters do.
 INSTRUCTIONS = 2000  # some clients cut them off at 2 KB
-NAMES_IN_TOOL = 190
+NAMES_IN_TOOL = 160
 
 # The way to use it comes first: some clients show only the beginning.
 _WAYS = {
     "search": "Their tools are not listed: before you decide that there is none for a task, call gateway_search with "
     'keywords (service, verb, object, such as "calendar create event"). Then call gateway_invoke with a result\'s id '
-    "and args that follow its params.",
+    "and args that follow its params, where ? marks an optional one and a bare name is a string.",
     "browse": "Call get_server_tools to see one server's tools, then execute_tool.",
     "direct": "Their tools are listed as server__tool.",
 }

@@ -157,8 +157,7 @@ def invoke(op: Operation, given: Invoke) -> Outcome:
 
 SEARCH = OwnTool(
     "gateway_search",
-    "Find tools by keywords: service, verb, object. In a result's params, ? is optional and a bare name is a string. "
-    "An empty query lists servers, or with filters.server its tools.",
+    "Find tools by keywords: service, verb, object. An empty query lists servers.",
     {"query": STRING, "limit": INTEGER, "filters": {**OBJECT, "properties": {"server": STRING}}},
     Search,
     search,
@@ -169,7 +168,7 @@ DESCRIBE = OwnTool(
 )
 INVOKE = OwnTool(
     "gateway_invoke",
-    "Call a tool by its id from gateway_search, with its arguments in args (an object, or JSON text).",
+    "Call a tool by the id that a search gave. args is an object, or its JSON.",
     {"id": STRING, "args": OBJECT, "timeoutMs": INTEGER},
     Invoke,
     invoke,
