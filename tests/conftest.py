@@ -52,6 +52,29 @@ def machine(tmp_path, monkeypatch):
     return machine
 
 
+@pytest.fixture
+def redis_server(home, run_folder):
+    """A Redis of this test's own. From here on, `home` runs a build that has the `redis` extra."""
+    from job_harness import RedisServer
+
+    if "MCPGW_TEST_COMMAND" not in os.environ:
+        path = run_folder / "mcpgw-redis.pyz"
+        with FileLock(run_folder / "build.lock"):
+            if not path.exists():
+                build = [sys.executable, ROOT / "build_zipapp.py", "--extra", "redis", "--output", path]
+                subprocess.run(build, check=True)
+        home.argv = [sys.executable, str(path)]
+    server = RedisServer(home.path)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request):
+    """A value for `jobs.store`."""
+    return request.getfixturevalue("redis_server").url if request.param == "redis" else "sqlite"
+
+
 @pytest.fixture(params=[LEGACY, MODERN])
 def era(request):
     """The client's protocol revision."""

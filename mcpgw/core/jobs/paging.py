@@ -59,7 +59,7 @@ class Pages:
 
 
 def _blocks(content: Raw | None) -> list[Raw]:
-    if content is None:
+    if content is None or wire.opens_with(content) == "n":
         return []
     if wire.opens_with(content) != "[":  # against the spec, but it must not be lost
         return [Raw(wire.encode({"type": "text", "text": bytes(content).decode()}))]
