@@ -1,5 +1,6 @@
 """Asking a server what it offers: every page of every list."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,11 @@ from msgspec.json import Decoder
 
 from mcpgw.catalog.definition import read_tool
 from mcpgw.catalog.listing import Tool
-from mcpgw.protocol import wire
+from mcpgw.protocol import headers, wire
 from mcpgw.protocol.errors import METHOD_NOT_FOUND, GatewayError, RpcError
 from mcpgw.upstream.connection import Connection
+
+log = logging.getLogger("mcpgw")
 
 _ITEMS = Decoder(list[Raw] | None)
 
@@ -34,7 +37,22 @@ async def fetch(connection: Connection, kind: str, known: Mapping[str, Tool]) ->
             tools[name] = known[name] if name in known and known[name].definition == raw else read_tool(name, raw)
             if count % 100 == 0:
                 await checkpoint()  # calls in flight come first
+        if connection.modern and connection.mirrored is not None:
+            connection.mirrored = _mirrored(connection, tools)
         return {"tools": tools}
+
+
+def _mirrored(connection: Connection, tools: dict[str, Tool]) -> dict[str, headers.Mirrored]:
+    """Which arguments go as headers too. A tool that asks for impossible ones is taken out, as the spec demands."""
+    found = {}
+    for name, tool in list(tools.items()):
+        if headers.ANNOTATION.encode() in bytes(tool.definition):
+            try:
+                found[name] = headers.mirrored(wire.plain(tool.definition).get("inputSchema"))
+            except ValueError as error:
+                log.warning("tool %r is left out, because %s", f"{connection.server.name}::{name}", error)
+                del tools[name]
+    return found
 
 
 async def _list(connection: Connection, method: str, field: str, key: str) -> dict[str, Raw]:

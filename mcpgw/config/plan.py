@@ -20,6 +20,12 @@ class Remote(Struct, frozen=True):
     headers: dict[str, str]
     oauth: OAuth | None  # None: never log in
 
+    @property
+    def logs_in(self) -> bool:
+        """Credentials in the config leave no place for a token."""
+        has_own = "authorization" in map(str.lower, self.headers) or "@" in self.url.split("/")[2].partition("?")[0]
+        return self.oauth is not None and not has_own
+
 
 class Unusable(Struct, frozen=True):
     reason: str  # an unset variable, say, and what to do about it

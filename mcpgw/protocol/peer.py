@@ -21,6 +21,7 @@ from mcpgw.protocol.wire import Id, Incoming, Outgoing
 log = logging.getLogger("mcpgw")
 
 CANCELLED = "notifications/cancelled"
+OVERSIZE = "the message is larger than limits.message_mb; send or ask for less, or raise that limit"
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[^"\\]{0,200}")\s*'
 _OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*'
 _LEADING_ID = rb"\s*\{\s*(?:%b,\s*)*%b[,}]" % (_OTHER, _ID)
@@ -164,8 +165,7 @@ class Peer:
 
     def oversize(self, ends: bytes, channel: Channel | None = None) -> bool:
         """Take the two ends of a frame that was past the size limit."""
-        why = "the message is larger than limits.message_mb; send or ask for less, or raise that limit"
-        return self._refuse(ends, INVALID_REQUEST, GatewayError("LIMIT_EXCEEDED", why), channel or self.channel)
+        return self._refuse(ends, INVALID_REQUEST, GatewayError("LIMIT_EXCEEDED", OVERSIZE), channel or self.channel)
 
     def _dispatch(self, message: Incoming, channel: Channel, parent: Id | None) -> bool:
         id, method = message.id, message.method

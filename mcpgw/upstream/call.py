@@ -1,6 +1,7 @@
 """One request on its way to a server, and who waits for it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Raw, Struct
 
 from mcpgw.protocol import eras, wire
-from mcpgw.protocol.errors import Failure, GatewayError, RpcError
+from mcpgw.protocol.errors import Code, Failure, GatewayError, RpcError
 from mcpgw.protocol.wire import Result
 from mcpgw.upstream.loop import spawn
 
@@ -48,6 +49,16 @@ class Requester(Audience, Protocol):
 
     def done(self, result: Result, /) -> None: ...
     def fail(self, failure: Failure, /) -> None: ...
+
+
+class Refused(GatewayError):
+    """A server turned the request away unread. It may be sent again, once for each cause, after `mend` has run."""
+
+    def __init__(
+        self, code: Code, message: str, cause: str, mend: Callable[["Call"], Awaitable[None]] | None = None
+    ) -> None:
+        super().__init__(code, message)
+        self.cause, self.mend = cause, mend
 
 
 class Call(Struct, eq=False):

@@ -17,6 +17,7 @@ from mcpgw.upstream.call import Audience, Call
 from mcpgw.upstream.loop import spawn
 
 if TYPE_CHECKING:
+    from mcpgw.protocol.headers import Mirrored
     from mcpgw.upstream.instance import Instance
 
 log = logging.getLogger("mcpgw")
@@ -44,6 +45,7 @@ class Connection:
         self.modern = False
         self.capabilities: dict[str, Any] = {}
         self.instructions = ""
+        self.mirrored: dict[str, Mirrored] | None = None  # by tool, on a transport that has headers
         self.calls: dict[Call, None] = {}  # in the order sent
         self.called = self.served = False
         self.used_at = monotonic()
@@ -59,6 +61,9 @@ class Connection:
         if self._full or len(self.calls) >= self.plan.limits.calls_in_flight:
             why = "is not reading its input" if self._full else "has limits.calls_in_flight unanswered calls"
             raise GatewayError("LIMIT_EXCEEDED", f"server {self.server.name!r} {why}. Try again later.")
+        if (resumption := call.requester.caller.resumption) and "requestState" in resumption and not self.modern:
+            # This server would take the retry for a new call, and do its work twice.
+            raise RpcError(INVALID_PARAMS, "this requestState has expired, was used, or is another replica's")
         call.connection = self
         self.calls[call] = None
         self.called = True
@@ -66,7 +71,7 @@ class Connection:
             call.deadline = deadline = monotonic() + call.timeout
             if deadline < self._alarm_at:
                 self.wake_by(deadline)
-        self.transmit(call, call.requester.caller.resumption)
+        self.transmit(call, resumption)
 
     def transmit(self, call: Call, resumption: dict[str, Any] | None) -> None:
         caller = call.requester.caller
@@ -109,7 +114,7 @@ class Connection:
             self._alarm = asyncio.get_running_loop().call_later(max(moment - monotonic(), 0.005), self._sweep)
 
     def unavailable(self, what: str) -> GatewayError:
-        return GatewayError("SERVER_UNAVAILABLE", self._account(what))
+        return GatewayError("SERVER_UNAVAILABLE", self.account(what))
 
     def on_full(self, full: bool) -> None:
         self._full = full
@@ -123,7 +128,7 @@ class Connection:
             return
         self.on_ending()
         self.peer.closed = failure = self.unavailable(what)
-        unknown = self._account(f"{what} before it answered. The call may have run: check before you repeat it")
+        unknown = self.account(f"{what} before it answered. The call may have run: check before you repeat it")
         for call in list(self.calls):
             call.on_error(GatewayError("OUTCOME_UNKNOWN", unknown))
         self.peer.close(failure)
@@ -195,7 +200,7 @@ class Connection:
             self._log_level = level
             self.peer.request("logging/setLevel", {"level": level}, None)
 
-    def _account(self, what: str) -> str:
+    def account(self, what: str) -> str:
         said = self.plan.mask(" ".join([f"({self.server.label}) {what}.", *self.server.notes]))
         return f"server {self.server.name!r} {said} {self.transport.last_words()}".strip()
 
@@ -218,4 +223,6 @@ def _transport(endpoint: Local | Remote, connection: Connection) -> Transport:
         from mcpgw.upstream.stdio import Stdio
 
         return Stdio(endpoint, connection)
-    raise GatewayError("SERVER_UNAVAILABLE", f"server {connection.server.name!r} has no transport")
+    from mcpgw.upstream.remote import http, sse, websocket
+
+    return {"sse": sse.Sse, "websocket": websocket.WebSocket}.get(endpoint.transport, http.Http)(endpoint, connection)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -10,13 +11,14 @@ from msgspec.json import Decoder
 
 from mcpgw.config.plan import Local, Remote
 from mcpgw.protocol import eras, wire
-from mcpgw.protocol.errors import GatewayError, RpcError
+from mcpgw.protocol.errors import UNSUPPORTED_VERSION, GatewayError, RpcError
 from mcpgw.upstream.connection import Connection
 
 if TYPE_CHECKING:
     from mcpgw.upstream.instance import Instance
 
 PATIENCE = 1.0  # seconds before a silent server is also offered the older handshake
+HTTP_PATIENCE = 20.0  # an HTTP server answers everything, so its silence means only that it is slow
 
 
 class _Greeting(Struct):
@@ -33,6 +35,9 @@ async def connect(
     instance: "Instance", endpoint: Local | Remote, probe: bool, prepare: Callable[[Connection], Awaitable[None]]
 ) -> Connection:
     """A connection on which `prepare` has run, all within the server's start-up time."""
+    if isinstance(endpoint, Remote):
+        await asyncio.to_thread(import_module, "aiohttp")  # other servers' calls go on meanwhile
+        probe = probe and endpoint.transport != "sse"
     connection, seconds = Connection(instance, endpoint), instance.server.startup_timeout
     try:
         with anyio.fail_after(seconds):
@@ -40,7 +45,7 @@ async def connect(
             try:
                 await _negotiate(connection, probe)
             except GatewayError:
-                if not (probe and connection.peer.closed and isinstance(endpoint, Local)):
+                if not (probe and connection.peer.closed):
                     raise
                 instance.pool.discard(connection)
                 connection = Connection(instance, endpoint)
@@ -63,7 +68,7 @@ async def _negotiate(connection: Connection, probe: bool) -> None:
     discovery = asyncio.create_task(_discover(connection)) if probe else None
     try:
         if discovery:
-            await asyncio.wait([discovery], timeout=PATIENCE)
+            await asyncio.wait([discovery], timeout=PATIENCE if connection.mirrored is None else HTTP_PATIENCE)
             if discovery.done() and (greeting := discovery.result()):
                 return _adopt(connection, eras.MODERN, greeting)
         hello = {
@@ -84,11 +89,14 @@ async def _negotiate(connection: Connection, probe: bool) -> None:
             discovery.exception()  # seen: the handshake reports the same failure
 
 
-async def _discover(connection: Connection) -> _Greeting | None:
+async def _discover(connection: Connection, again: bool = True) -> _Greeting | None:
     meta = eras.request_meta(connection.instance.pool.capabilities)
     try:
         greeting = wire.decode(await connection.peer.ask("server/discover", {"_meta": meta}), _GREETING)
-    except (RpcError, DecodeError):
+    except RpcError as error:
+        offered = error.code == UNSUPPORTED_VERSION and eras.MODERN.encode() in wire.encode(error.data)
+        return await _discover(connection, again=False) if offered and again else None
+    except DecodeError:
         return None
     return greeting if eras.MODERN in greeting.supportedVersions else None
 

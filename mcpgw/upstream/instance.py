@@ -12,7 +12,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from mcpgw.config.plan import ServerPlan, Unusable
+from mcpgw.protocol import eras
 from mcpgw.protocol.errors import GatewayError
+from mcpgw.upstream.call import Refused
 from mcpgw.upstream.loop import spawn
 from mcpgw.upstream.subscriptions import Subscriptions
 
@@ -86,6 +88,18 @@ class Instance:
         if connection := self._detach():
             self._stopping = self.pool.discard(connection)
 
+    def renew(self, connection: "Connection") -> None:
+        """A remote server has no more use for this connection. The next call makes another, without waiting."""
+        if connection is self.connection:
+            self.stop()
+            self._stopping = None
+            self._revive()
+
+    def on_gap(self, connection: "Connection") -> None:
+        """Notices of change may have been missed."""
+        for kind in eras.LIST_CHANGES:
+            self.pool.lister.on_list_changed(connection, kind)
+
     def on_ending(self, connection: "Connection") -> None:
         if connection is self.connection:
             self._ending = self._detach()
@@ -108,6 +122,8 @@ class Instance:
         if self.connection:
             return
         if self.error and not self._starting and (wait := self._retry_at - monotonic()) > 1:
+            if isinstance(self.error, Refused):  # a call may be able to mend it
+                raise self.error.with_traceback(None)
             message = f"{self.error.message}\nIt will not be tried again for {wait:.0f} s."
             raise GatewayError(self.error.code, message, **self.error.details)
         task = self._starting = self._starting or spawn(self._start())

@@ -30,6 +30,7 @@ class Pool:
         self.plan, self.lister = plan, lister
         self.capabilities: dict[str, Any] = {}  # what older servers are told that their client can do
         self.sole_client: Audience | None = None  # on stdio: who hears what no call caused
+        self.attended = False  # on stdio: a person is at hand, and can be asked to log in
         self.instances: dict[tuple[str, Owner | None], Instance] = {}
         self.gates = self._gates()
         self._held = self._closed = False

@@ -76,8 +76,7 @@ class Subscriptions:
     def _reopen(self, connection: "Connection | None", stream: int) -> None:
         if connection and connection is self._connection and stream == self._stream and not connection.peer.closed:
             self._listen()
-            for kind in eras.LIST_CHANGES:  # changes may have been missed
-                connection.instance.on_notice(connection, f"notifications/{kind}/list_changed", {})
+            connection.instance.on_gap(connection)
 
     def _listen(self) -> None:
         assert self._connection

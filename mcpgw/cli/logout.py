@@ -1,0 +1,34 @@
+"""`mcpgw logout`."""
+
+import argparse
+import logging
+from contextlib import suppress
+
+from mcpgw.cli.common import printable, source_of
+from mcpgw.cli.login import remote_named
+from mcpgw.cli.logs import log_to_stderr
+from mcpgw.upstream import loop
+from mcpgw.upstream.remote.tokens import LoginError, TokenFile
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("server", metavar="SERVER", help="a remote server's name in the config")
+
+
+def run(args: argparse.Namespace) -> int:
+    plan = source_of(args).load()
+    remote = remote_named(plan, args.server)
+    log_to_stderr(plan, logging.ERROR)
+    file, outcome = TokenFile(args.server, remote), f"There was no login to {args.server}."
+    try:
+        if file.access():
+            from mcpgw.upstream.remote.oauth import OAuth
+
+            outcome = f"Logged out of {args.server}. The tokens are deleted here, but their issuer did not revoke them."
+            with suppress(LoginError):
+                if loop.run(OAuth(remote, file).log_out()):
+                    outcome = f"Logged out of {args.server}."
+    finally:
+        file.remove()
+    print(printable(outcome))
+    return 0
