@@ -188,8 +188,8 @@ def test_a_redis_without_memory_refuses_new_jobs(home, redis_server):
     ("address", "cause"),
     [
         ("redis://:canary@{}/0", "invalid username-password"),
-        ("redis://user:canary/canary@{}/0", "percent-encoded"),
-        ("redis://user:1#canary@{}/0", "percent-encoded"),
+        ("redis://user:[canary]@{}/0", "percent-encoded"),
+        ("redis://user:canary@{}x/0", "must look like"),
         ("redis://{}/0?password=canary&nonsense=1", "nonsense"),
     ],
 )
@@ -199,6 +199,14 @@ def test_a_wrong_address_is_explained_without_its_password(home, redis_server, a
     assert text_of(client.invoke("mock::echo", message="whole")) == "whole"
     message = refusal(client)
     assert cause in message and "canary" not in message + client.stderr + home.run("check", "--json").stdout
+
+
+@pytest.mark.parametrize("password", ["canary/canary", "1#canary"])
+def test_a_password_that_would_be_cut_short_is_a_config_error(home, password):
+    home.configure(jobs={"store": f"redis://user:{password}@127.0.0.1/0"})
+    checked = home.run("check", "--json")
+    assert checked.returncode == 2 and "percent-encoded" in checked.stdout + checked.stderr
+    assert "canary" not in checked.stdout + checked.stderr
 
 
 def test_a_missing_extra_says_how_to_get_it(home, pyz):

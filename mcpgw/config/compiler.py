@@ -1,4 +1,4 @@
-"""From a Setup to a Plan. It learns of the machine only through the Host that it is given."""
+"""From a Setup to a Plan. It changes nothing, and takes the environment from the Host that it is given."""
 
 import os
 import re
@@ -151,6 +151,8 @@ def _check_sections(config: Config, setup: Setup) -> None:
     document = setup.document
     if config.jobs.store != "sqlite" and not re.match(r"(rediss?|unix)://.", config.jobs.store):
         document.error(("jobs", "store"), "must be `sqlite`, or an address such as redis://host:6379/0")
+    elif re.match(r"rediss?://[^/?#]*[/?#].*@", config.jobs.store):  # a part of the password would pass for the host
+        document.error(("jobs", "store"), "has a / ? or # before its last @; the password must be percent-encoded")
     if not config.surface:
         document.error(("surface",), "needs at least one of `search`, `browse`, `direct`")
     if not setup.config.servers:

@@ -61,8 +61,8 @@ class RedisStore:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            if not (parts.hostname or parts.scheme == "unix") or "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError  # a bare / ? or # in the password makes a part of it pass for the host
+            if not (parts.hostname or parts.scheme == "unix"):
+                raise ValueError  # the library would try localhost
             self._where = f"at {parts.path}" if parts.scheme == "unix" else f"at {parts.hostname}:{parts.port or 6379}"
             self._redis: Any = redis.Redis.from_url(url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE)
         except (ValueError, TypeError):  # their words may quote the password
