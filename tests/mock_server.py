@@ -61,8 +61,10 @@ def announce(method, wanted, **params):
 class Tools:
     """Each method is a tool. It gets the request, and returns a result, or None to answer by itself or never."""
 
-    def echo(self, request, message="", **_):
+    def echo(self, request, message="", stall=0, **_):
         """Return the message."""
+        if stall:  # nothing is read meanwhile
+            time.sleep(stall)
         return text(message)
 
     def request(self, request, **_):
@@ -206,10 +208,13 @@ def result_of(request):
             }
         case "resources/read" if params["uri"].endswith("missing"):
             return send(id=request["id"], error={"code": -32602 if MODERN else -32002, "message": "no such resource"})
+        case "resources/read" if params["uri"].endswith("/"):  # a folder
+            return {"contents": [{"uri": uri, "text": ""} for uri in resources if uri.startswith(params["uri"])]}
         case "resources/read":
             return {"contents": [{"uri": params["uri"], "text": f"text of {params['uri']}"}]}
         case "completion/complete":
-            return {"completion": {"values": [params["ref"].get("name") or params["ref"]["uri"]]}}
+            words = params.get("argument", {}).get("value", "").split()
+            return {"completion": {"values": words or [params["ref"].get("name") or params["ref"]["uri"]]}}
         case "resources/subscribe" | "resources/unsubscribe" if not MODERN:
             (subscribed.add if method == "resources/subscribe" else subscribed.discard)(params["uri"])
             return {}

@@ -45,6 +45,10 @@ def test_members_stay_exactly_as_written(fields):
     }
 
 
+def test_half_a_surrogate_pair_in_a_key_reads_as_the_replacement_character():
+    assert wire.members(rb'{"a\udc00b":"\ud800"}') == {"a\ufffdb": Raw(rb'"\ud800"')}
+
+
 @seeded
 @given(values, st.integers(0, 4))
 def test_nesting_is_counted_outside_strings(value, limit):

@@ -75,7 +75,10 @@ def members(data: Result | bytes) -> dict[str, Any]:
         raise
     except DecodeError:  # msgspec refuses half a surrogate pair, so hide each from it
         hidden, mark = _hide_halves(data)
-        return {key: Raw(bytes(value).replace(mark, rb"\u")) for key, value in _MEMBERS.decode(hidden).items()}
+        return {
+            re.sub(mark.decode() + "....", "\ufffd", key): Raw(bytes(value).replace(mark, rb"\u"))
+            for key, value in _MEMBERS.decode(hidden).items()
+        }
 
 
 def items(data: Raw) -> list[Raw]:
