@@ -26,6 +26,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def connect(home, front, era, agent, servers, capabilities=None, **sections):
+    """Write the config, and give a client that is pinned to `agent` on that front."""
+    home.configure(servers, **sections, http={"tokens": {agent: token_of(agent)}})
+    if front == "stdio":
+        return home.start("--agent", agent, era=era, capabilities=capabilities)
+    return HttpGateway(home).client(era, capabilities, token_of(agent))
+
+
 class Answer(NamedTuple):
     status: int
     headers: http.client.HTTPMessage

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from mcpgw.catalog.listing import Tool
-from mcpgw.config.policy import Kind, Verdict, arg_rules
+from mcpgw.config.policy import ArgRule, Kind, Verdict, arg_rules, breach
 from mcpgw.core import arguments
 from mcpgw.core.arguments import Arguments
 from mcpgw.core.audit import Entry, public_uri
@@ -22,7 +22,7 @@ from mcpgw.core.view import View
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import INTERNAL_ERROR, Failure, GatewayError, RpcError
 from mcpgw.protocol.wire import Result
-from mcpgw.upstream.call import Call, Caller
+from mcpgw.upstream.call import Call, Caller, Refused
 from mcpgw.upstream.instance import Instance
 from mcpgw.upstream.loop import spawn
 
@@ -43,7 +43,7 @@ class Route(Struct):
     instance: Instance
     rule: str
     tool: Tool | None
-    limits_arguments: bool
+    limits: list[ArgRule]
 
 
 class Operation(Call, kw_only=True):
@@ -59,6 +59,7 @@ class Operation(Call, kw_only=True):
     rule: str = ""
     fresh: bool = False  # the server has just been listed, so the catalog's word is final
     charged: bool = False  # against the rate limit
+    mended: tuple[str, ...] = ()  # the causes for which a server has turned it away
     rewrite: Callable[[Result], Result] | None = None
 
     def run(self, step: Callable[..., Outcome], *given: Any) -> "Operation":
@@ -87,7 +88,7 @@ class Operation(Call, kw_only=True):
         self.method, self.server, self.target = "tools/call", server, tool
         self.arguments = arguments.read(raw, self.view.plan.limits.nesting)
         self.params = {"name": tool, "arguments": self.arguments}
-        if timeout_ms is None:
+        if not timeout_ms:
             defined = self.view.plan.servers.get(server)
             self.timeout = (defined and defined.timeout) or default_timeout
         else:
@@ -113,8 +114,8 @@ class Operation(Call, kw_only=True):
         if route.tool and self.arguments is not None:
             if route.tool.containers:
                 arguments.unquote_containers(self.arguments, route.tool, view.plan.limits.nesting)
-            if route.limits_arguments:
-                self.require(view.verdict(self.server, "tools", self.target, arguments.as_text(self.arguments)))
+            if route.limits and (denial := breach(route.limits, route.tool, arguments.as_text(self.arguments))):
+                self.require(denial)
         return route
 
     def require(self, verdict: Verdict) -> None:
@@ -144,6 +145,14 @@ class Operation(Call, kw_only=True):
         self.fresh = True
         self.identify(self.declared)
         return self.authorize()
+
+    def on_error(self, failure: Failure) -> None:
+        if isinstance(failure, Refused) and self.open and self.connection and not self.rounds:
+            self.connection.release(self)
+            self.connection = None
+            self.run(Operation._resend, failure)
+        else:
+            self.end(None, failure)
 
     def finish(self, result: Result | None, failure: Failure | None) -> None:
         view = self.view
@@ -193,21 +202,33 @@ class Operation(Call, kw_only=True):
         if view.refusal:
             raise view.refusal.with_traceback(None)
         tool = view.offered.get(server, {}).get(name) if self.kind == "tools" else None
-        limited = any(arg_rules(policy, server, name) for policy in view.policies)
-        if limited and not self.fresh and not gateway.catalog.settled and not view.allows(server, name):
+        limits = [limit for policy in view.policies for limit in arg_rules(policy, server, name)]
+        if limits and not self.fresh and not gateway.catalog.settled and not view.allows(server, name):
             tool = None  # the verdict may be for want of a listing
         # Policy comes before existence, so that a denial tells nothing of what is there.
         final = tool is not None or self.fresh or server not in view.plan.servers
         self.require(view.verdict(server, self.kind, name, by_name=not final))
         if server not in view.plan.servers or (final and tool is None and self.kind == "tools"):
             raise self._not_found()
-        route = Route(gateway.pool.instance(server, view.owner), self.rule, tool, limited)
+        route = Route(gateway.pool.instance(server, view.owner), self.rule, tool, limits)
         if tool:
             view.routes[server, name] = route
         return route
 
     async def _forward_when_listed(self, route: Route) -> Outcome:
-        await self.reach(route)
+        try:
+            await self.reach(route)
+        except Refused as refusal:
+            return await self._resend(refusal)
+        return self.forward()
+
+    async def _resend(self, refusal: Refused) -> Outcome:
+        if refusal.cause in self.mended:
+            raise refusal
+        self.mended += (refusal.cause,)
+        if refusal.mend:
+            await refusal.mend(self)
+        self.identify(self.declared)
         return self.forward()
 
     async def _follow(self, outcome: Outcome) -> None:
@@ -243,7 +264,8 @@ class Operation(Call, kw_only=True):
     def _from_upstream(self, error: RpcError) -> Failure:
         plan = self.view.plan
         error = RpcError(error.code, plan.mask(error.message), plan.mask_data(wire.plain(error.data)))
-        if self.method != "tools/call" or eras.client_acts_on(error.code, self.requester.caller.version):
+        caller = self.requester.caller
+        if self.method != "tools/call" or eras.client_acts_on(error.code, caller.version, bool(caller.resumption)):
             return error
         upstream = {"code": error.code} | ({} if error.data is None else {"data": error.data})
         return GatewayError("UPSTREAM_ERROR", f"server {self.server!r} says: {error.message}", upstream=upstream)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw, Struct
 
 from mcpgw.front.parking import Parked
-from mcpgw.protocol import eras, wire
-from mcpgw.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RESOURCE_NOT_FOUND, Failure, RpcError
+from mcpgw.protocol import eras, errors, wire
+from mcpgw.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, Failure, RpcError
 from mcpgw.protocol.peer import Request
 from mcpgw.protocol.wire import Result
 from mcpgw.upstream.call import Caller
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from mcpgw.front.session import Session
 
 _NOT_THE_CALLERS_FAULT = ("SERVER_UNAVAILABLE", "AUTH_REQUIRED", "UPSTREAM_ERROR", "TIMEOUT", "OUTCOME_UNKNOWN")
+# Codes that the modern revision forbids, and those that blame our request to a server, not the client's to us.
+_RENUMBERED = {
+    errors.RESOURCE_NOT_FOUND: INVALID_PARAMS,
+    errors.URL_ELICITATION_REQUIRED: INTERNAL_ERROR,
+    errors.HEADER_MISMATCH: INTERNAL_ERROR,
+    errors.UNSUPPORTED_VERSION: INTERNAL_ERROR,
+}
 
 
 class Exchange(Struct, eq=False):
@@ -37,8 +44,8 @@ class Exchange(Struct, eq=False):
         if self.parked and not self.request.open:
             self.parked.keep(lambda: self.fail(failure))
         elif isinstance(failure, RpcError):
-            renumbered = failure.code == RESOURCE_NOT_FOUND and self.caller.version == eras.MODERN
-            self.request.fail(RpcError(INVALID_PARAMS, failure.message, failure.data) if renumbered else failure)
+            code = _RENUMBERED.get(failure.code, failure.code) if self.caller.version == eras.MODERN else failure.code
+            self.request.fail(RpcError(code, failure.message, failure.data))
         elif self.request.method == "tools/call":
             self.done(wire.error_result(failure))
         else:

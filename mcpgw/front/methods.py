@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mcpgw.core.operation import Awaited, Outcome
 from mcpgw.front.exchange import Exchange
-from mcpgw.front.watch import Watch
+from mcpgw.front.watch import Watch, require_room
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import INVALID_PARAMS, GatewayError, RpcError
 from mcpgw.surfaces import completion, lists, prompts, resources
@@ -34,6 +34,9 @@ class _Filter(Struct, omit_defaults=True):
     promptsListChanged: bool = False
     resourcesListChanged: bool = False
     resourceSubscriptions: list[str] = []
+
+
+_FILTER = Decoder(_Filter)
 
 
 def _greeting(exchange: Exchange) -> dict[str, Any]:
@@ -104,7 +107,8 @@ def unsubscribe(exchange: Exchange, params: Params) -> None:
 
 
 def listen(exchange: Exchange, params: Params) -> None:
-    request, wanted = exchange.request, wire.decode(params.get("notifications", b"null"), Decoder(_Filter))
+    request, wanted = exchange.request, wire.decode(params.get("notifications", b"null"), _FILTER)
+    require_room(len(wanted.resourceSubscriptions))
     tag = {"_meta": {eras.SUBSCRIPTION: request.id}}
     held: list[tuple[str, dict[str, Any]]] | None = []  # nothing may come before the acknowledgement
 
@@ -121,7 +125,7 @@ def listen(exchange: Exchange, params: Params) -> None:
 
     async def stream() -> None:
         nonlocal held
-        uris = [uri for uri in wanted.resourceSubscriptions if await granted(uri)]
+        uris = [uri for uri in dict.fromkeys(wanted.resourceSubscriptions) if await granted(uri)]
         early, held = held or [], None
         send("notifications/subscriptions/acknowledged", {"notifications": replace(wanted, resourceSubscriptions=uris)})
         for notification in early:

@@ -19,10 +19,9 @@ from mcpgw.protocol.wire import Result
 if TYPE_CHECKING:
     from mcpgw.front.exchange import Exchange
 
-PREFIX = "mcpgw-parked-"  # any other state is a modern server's own
 EXPIRY = 600.0  # seconds
 
-Lot = dict[str, "Parked"]
+Lot = dict[str, "Parked"]  # by state; any other state is a modern server's own
 
 
 class Parked:
@@ -52,7 +51,7 @@ class Parked:
     def _park(self) -> None:
         request = self._exchange.request
         if request.open:
-            state = PREFIX + os.urandom(16).hex()
+            state = os.urandom(16).hex()
             self._lot[state] = self
             self._expiry = asyncio.get_running_loop().call_later(EXPIRY, self._expire, state)
             asked = {key: question for key, (question, _) in self._questions.items()}
@@ -81,12 +80,12 @@ class Parked:
 def resume(retry: "Exchange", state: str, answers: dict[str, Raw]) -> None:
     """A state serves once, and only for the agent and the request that it was given for."""
     lot = retry.session.service.lot
-    if state not in lot or lot[state]._binding != _binding(retry):
-        raise RpcError(INVALID_PARAMS, "this requestState has expired, was used, or belongs to another request")
+    if lot[state]._binding != _binding(retry):
+        raise RpcError(INVALID_PARAMS, "this requestState belongs to another request")
     lot.pop(state)._resume(retry, answers)
 
 
 def _binding(exchange: "Exchange") -> object:
     params = wire.members(exchange.request.params)
     target = [wire.plain(params.get(key)) for key in ("name", "uri", "arguments")]
-    return exchange.caller.pinned, exchange.request.method, target
+    return exchange.caller.pinned, exchange.caller.version, exchange.request.method, target

@@ -44,6 +44,9 @@ _NO_PARAMS = Params()
 class Session:
     """`sole` is true on stdio, where servers can be told what their one client can do."""
 
+    openers: tuple[str, ...] = ("initialize", "ping")  # what may be asked before the revision is known
+    how_to_open = f"send initialize first, or put {eras.VERSION} in params._meta"
+
     def __init__(self, service: Service, channel: Channel, pinned: str | None, sole: bool = False) -> None:
         self.service, self.gateway = service, service.gateway
         self.peer = Peer(channel, self)
@@ -60,9 +63,9 @@ class Session:
         if params.meta:
             self.read_meta(exchange, params, params.meta)
         version, method = exchange.caller.version, request.method
-        if not version and method not in ("initialize", "ping"):
-            raise RpcError(INVALID_PARAMS, f"send initialize first, or put {eras.VERSION} in params._meta")
-        if params.requestState and params.requestState.startswith(parking.PREFIX):
+        if not version and method not in self.openers:
+            raise RpcError(INVALID_PARAMS, self.how_to_open)
+        if params.requestState and params.requestState in self.service.lot:
             return parking.resume(exchange, params.requestState, params.inputResponses or {})
         if method == "tools/call":
             if params.name is None:
@@ -144,6 +147,8 @@ class Session:
             raise RpcError(INVALID_PARAMS, f"params._meta needs an object under {eras.CAPABILITIES}") from None
         if level is not None and level not in eras.LOG_LEVELS:
             raise RpcError(INVALID_PARAMS, f"the log level must be one of {', '.join(eras.LOG_LEVELS)}")
+        if params.inputResponses and any(wire.opens_with(answer) != "{" for answer in params.inputResponses.values()):
+            raise RpcError(INVALID_PARAMS, "each of inputResponses must be an object")
         meta.pop(eras.CLIENT_INFO, None)
         retry = {"inputResponses": params.inputResponses, "requestState": params.requestState}
         resumption = {key: value for key, value in retry.items() if value is not None}
@@ -153,5 +158,5 @@ class Session:
 
     def _introduce(self, caller: Caller) -> None:
         self._unheard = False
-        self.gateway.pool.capabilities = caller.capabilities
+        self.gateway.pool.capabilities, self.gateway.pool.attended = caller.capabilities, True
         asyncio.get_running_loop().call_soon(self.gateway.begin)  # after the answer

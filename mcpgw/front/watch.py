@@ -6,8 +6,11 @@ from typing import Any
 from mcpgw.core.gateway import Gateway
 from mcpgw.core.operation import Operation
 from mcpgw.core.view import View
+from mcpgw.protocol.errors import INVALID_PARAMS, RpcError
 from mcpgw.surfaces import lists, resources
 from mcpgw.upstream.call import Caller, Requester
+
+MOST = 1000  # resources that one session or stream may watch
 
 
 class Watch:
@@ -18,19 +21,22 @@ class Watch:
         view = gateway.view(caller.pinned)
         # For each list, the view that the client last had it from.
         self.seen: dict[str, View] = {method: view for method, kind in lists.KINDS.items() if kind in kinds}
-        self._undo: dict[str, list[Callable[[], None]]] = {}  # by URI
+        self._undo: dict[str, Callable[[], None]] = {}  # by URI
         gateway.watchers.add(self._compare)
 
     def subscribe(self, requester: Requester, uri: object) -> Operation:
         def tell(changed: str) -> None:
             self._send("notifications/resources/updated", {"uri": changed})
 
-        self.unsubscribe(uri)
-        undo = self._undo.setdefault(str(uri), [])
-        return self._gateway.operation(requester, "resources/subscribe").run(resources.subscribe, uri, tell, undo)
+        def keep(undo: Callable[[], None]) -> None:
+            self.unsubscribe(uri)  # an earlier subscription to it
+            self._undo[str(uri)] = undo
+
+        require_room(len(self._undo) + 1)
+        return self._gateway.operation(requester, "resources/subscribe").run(resources.subscribe, uri, tell, keep)
 
     def unsubscribe(self, uri: object) -> None:
-        for undo in self._undo.pop(str(uri), ()):
+        if undo := self._undo.pop(str(uri), None):
             undo()
 
     def close(self) -> None:
@@ -48,3 +54,8 @@ class Watch:
         self.seen = dict.fromkeys(self.seen, view)
         for kind in dict.fromkeys(changed):
             self._send(f"notifications/{kind}/list_changed", {})
+
+
+def require_room(subscriptions: int) -> None:
+    if subscriptions > MOST:
+        raise RpcError(INVALID_PARAMS, f"LIMIT_EXCEEDED: a client may subscribe to {MOST} resources at once")

@@ -10,7 +10,7 @@ from msgspec.json import Decoder
 
 from mcpgw import __version__
 from mcpgw.protocol import wire
-from mcpgw.protocol.errors import MISSING_CAPABILITY, URL_ELICITATION_REQUIRED
+from mcpgw.protocol.errors import INVALID_PARAMS, MISSING_CAPABILITY, URL_ELICITATION_REQUIRED
 from mcpgw.protocol.wire import Result
 
 MODERN = "2026-07-28"
@@ -56,9 +56,11 @@ def can_answer(capabilities: dict[str, Any], method: str, params: dict[str, Any]
     return "tools" not in params or "tools" in declared
 
 
-def client_acts_on(code: int, version: str) -> bool:
+def client_acts_on(code: int, version: str, retrying: bool) -> bool:
     """Whether a server's error is meant for the client's program, and not for its model."""
-    return code == MISSING_CAPABILITY if version == MODERN else code == URL_ELICITATION_REQUIRED and bool(version)
+    if version == MODERN:
+        return code == MISSING_CAPABILITY or (retrying and code == INVALID_PARAMS)
+    return code == URL_ELICITATION_REQUIRED and bool(version)
 
 
 def from_modern(result: Raw) -> dict[str, Any]:

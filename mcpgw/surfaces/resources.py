@@ -16,7 +16,7 @@ from mcpgw.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from mcpgw.protocol.wire import Result
 
 SCHEME = "mcpgw://"
-_CONTENTS = Decoder(list[dict[str, Raw]])
+_ITEMS = Decoder(list[Raw])
 
 
 def listed(view: View, field: Literal["resources", "templates"]) -> list[dict[str, Any]]:
@@ -31,13 +31,16 @@ def listed(view: View, field: Literal["resources", "templates"]) -> list[dict[st
 
 
 async def read(op: Operation, params: dict[str, Any]) -> Outcome:
-    if prefix := await aim(op, wire.plain(params.get("uri"))):
-        op.rewrite = partial(_with_prefix, prefix)
+    prefix = await aim(op, wire.plain(params.get("uri")))
+    if prefix or op.view.policies:
+        op.rewrite = partial(_as_seen, op.view, op.server, prefix)
     op.method, op.params = "resources/read", {**params, "uri": op.target}
     return op.forward()
 
 
-async def subscribe(op: Operation, uri: object, tell: Callable[[str], None], undo: list[Callable[[], None]]) -> Outcome:
+async def subscribe(
+    op: Operation, uri: object, tell: Callable[[str], None], keep: Callable[[Callable[[], None]], None]
+) -> Outcome:
     prefix = await aim(op, uri)
     route = op.authorize()
     op.charge()
@@ -52,7 +55,7 @@ async def subscribe(op: Operation, uri: object, tell: Callable[[str], None], und
         await instance.subscriptions.add(connection, op.target, listener)
     except RpcError as error:
         raise RpcError(error.code, op.view.plan.mask(error.message)) from None
-    undo.append(partial(instance.subscriptions.remove, op.target, listener))
+    keep(partial(instance.subscriptions.remove, op.target, listener))
     return {}
 
 
@@ -112,10 +115,17 @@ def _prefix(server: str) -> str:
     return f"{SCHEME}{quote(server, safe='')}/"
 
 
-def _with_prefix(prefix: str, result: Result) -> Result:
+def _as_seen(view: View, server: str, prefix: str, result: Result) -> Result:
+    """Reading one resource, such as a folder, may give others. Those that a rule denies are left out."""
     fields = wire.members(result)
     try:
-        contents = _CONTENTS.decode(fields["contents"])
-        return fields | {"contents": [{**part, "uri": prefix + wire.plain(part["uri"])} for part in contents]}
-    except (KeyError, TypeError, DecodeError):
+        contents = list(map(wire.members, wire.decode(fields["contents"], _ITEMS)))
+    except (KeyError, DecodeError):
         return result
+    seen, denials = [], {rule.path for policy in view.policies for rule in policy.deny}
+    for part in contents:
+        if not isinstance(uri := wire.plain(part.get("uri")), str):
+            seen.append(part)
+        elif view.verdict(server, "resources", uri).rule.rpartition("[")[0] not in denials:
+            seen.append(part | {"uri": prefix + uri})
+    return fields | {"contents": seen}

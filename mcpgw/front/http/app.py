@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mcpgw import __version__
 from mcpgw.front.http.access import Access, Holder
 from mcpgw.front.http.response import Receive, Refusal, Response, Send
-from mcpgw.front.http.sessions import Lasting, Sessions, Stateless
+from mcpgw.front.http.sessions import Lasting, Sessions, Stateless, cut_off
 from mcpgw.front.service import Service
 from mcpgw.protocol import eras, headers, wire
-from mcpgw.protocol.errors import PARSE_ERROR, UNSUPPORTED_VERSION
+from mcpgw.protocol.errors import PARSE_ERROR, UNSUPPORTED_VERSION, GatewayError
 
 ENDPOINTS = {name: f"/{name}" for name in ("mcp", "health", "ready", "metrics")}
 _PROBES = ("/health", "/ready")  # they tell nothing, and a balancer asks for them by any address
@@ -57,9 +56,7 @@ class App:
 
             return await response.whole(200, *prometheus.exposition(self))
         if not path:
-            return await response.whole(
-                200, wire.encode({"name": "mcpgw", "version": __version__, "endpoints": ENDPOINTS})
-            )
+            return await response.whole(200, wire.encode(eras.IMPLEMENTATION | {"endpoints": ENDPOINTS}))
         status = self._readiness() if path == "/ready" else "ok"
         return await response.whole(200 if status == "ok" else 503, wire.encode({"status": status}))
 
@@ -131,8 +128,11 @@ class App:
         raise Refusal(413, f"the message is larger than {megabytes} MB (limits.message_mb)")
 
     def _readiness(self) -> str:
-        if self.service.stopping.is_set():
-            return "stopping"
+        if self.gateway.audit.failure and self.gateway.plan.audit.path:
+            try:
+                self.gateway.audit.check()
+            except GatewayError:
+                return "the audit log cannot be written"
         return "ok" if self.listed else "starting"
 
     def _follow_plan(self) -> None:
@@ -144,7 +144,7 @@ class App:
                     self.sessions.end(lasting)
             for session in self.responses.values():
                 if not self.access.admits(session.holder):
-                    session.close()
+                    cut_off(session, "this token is no longer valid")
 
 
 def _headers_of(scope: Mapping[str, Any]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 from math import inf
 from time import monotonic
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 HEAD = 64 << 10  # bytes
@@ -25,9 +26,25 @@ class Connection(HttpToolsProtocol):
         if self._read_by == inf:
             self._read_by = monotonic() + PATIENCE
         self._overhead += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            try:
+                self.parser.feed_data(data)
+            except HttpParserUpgrade as upgrade:
+                self._decline_upgrade(data[upgrade.args[0] :])
+        except (HttpParserError, HttpParserUpgrade):
+            self._refuse(400)
         if self._overhead > HEAD:
             self._refuse(431)
+
+    def _should_upgrade(self) -> bool:
+        return True  # so that uvicorn leaves such a request alone
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java and curl offer HTTP/2 this way. The parser then skips the body, so it is given the request anew."""
+        fields = b"".join(b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade")
+        self.parser, self._read_by = HttpRequestParser(self), monotonic() + PATIENCE
+        self.parser.feed_data(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (self.scope["method"].encode(), self.url, fields, rest))
 
     def on_body(self, body: bytes) -> None:
         self._overhead = 0

@@ -8,13 +8,14 @@ from typing import Any
 from mcpgw.protocol import wire
 from mcpgw.protocol.errors import INVALID_REQUEST, RpcError
 from mcpgw.protocol.peer import error_reply
-from mcpgw.protocol.wire import Outgoing
+from mcpgw.protocol.wire import Id, Outgoing
+from mcpgw.upstream.loop import spawn
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Any], Awaitable[None]]
 
 BACKLOG = 16 << 20  # unread bytes at which a client's notifications are dropped
-QUIET = 15.0  # seconds of silence after which a comment is sent, so that no proxy gives up
+QUIET = 10.0  # seconds of silence after which a comment is sent, so that no proxy gives up
 
 JSON = b"application/json"
 _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
@@ -34,6 +35,7 @@ class Response:
         self.headers: list[tuple[bytes, bytes]] = []
         self.statuses: Mapping[int, int] | None = None  # by error code; None until the request is found well-formed
         self.ended = False
+        self.questions: list[Id] = []  # the requests that we have put to the client here
         self._reply: tuple[int, bytes] | None = None
         self._events: list[bytes] = []
         self._unread = 0
@@ -42,11 +44,13 @@ class Response:
         self._wake: asyncio.Future[None] | None = None
 
     def send(self, message: Outgoing | list[Outgoing]) -> None:
-        if self.ended:
-            return
         if isinstance(message, Outgoing) and message.method is not None:
-            if message.id or self._unread < BACKLOG:
+            if message.id:
+                self.questions.append(message.id)
+            if not self.ended and (message.id or self._unread < BACKLOG):
                 self._event(b"data: %b\n\n" % wire.encode(message))
+            return
+        if self.ended:
             return
         if self._streaming:
             self._event(b"data: %b\n\n" % wire.encode(message))
@@ -77,7 +81,7 @@ class Response:
     async def deliver(self) -> None:
         """Write what is sent, until the reply or until the client has gone."""
         if not self.ended:
-            asyncio.ensure_future(self.receive()).add_done_callback(lambda _: self.skip())  # only a disconnect is left
+            spawn(self._end_on_disconnect())
         await self._news()
         if self._reply:
             return await self.whole(*self._reply)
@@ -88,6 +92,11 @@ class Response:
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
             await self._news()
         return await self._send({"type": "http.response.body"})
+
+    async def _end_on_disconnect(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":  # which also follows a finished response
+            pass
+        self.skip()
 
     async def _news(self) -> None:
         if not (self.ended or self._events):

@@ -15,9 +15,9 @@ from mcpgw.config.source import Source
 from mcpgw.front.http.access import Access
 from mcpgw.front.http.app import App
 from mcpgw.front.http.connection import Connection
+from mcpgw.front.http.sessions import cut_off
 from mcpgw.front.service import running
 from mcpgw.protocol import eras
-from mcpgw.protocol.errors import INTERNAL_ERROR, RpcError
 from mcpgw.upstream.loop import spawn
 from mcpgw.upstream.pipes import system
 
@@ -47,11 +47,11 @@ async def serve(source: Source, plan: Plan, host: str, port: int, access: Access
         chores = [spawn(_keep_time(app, state)), spawn(_await_listings(app))]
         await service.stopping.wait()
         listener.close()
+        service.stopping.clear()
+        log.info("stopping once calls have finished; a second signal stops at once")
         await _drain(app, connections)
     for session in set(app.responses.values()):
-        for request in list(session.peer.owed.values()):
-            request.fail(RpcError(INTERNAL_ERROR, "the gateway is shutting down"))
-        session.close()
+        cut_off(session, "the gateway is shutting down")
     await _wait_while(lambda: connections, 2)
     for connection in list(connections):
         connection.transport.abort()
@@ -73,7 +73,6 @@ async def _drain(app: App, connections: set[Connection]) -> None:
     await _wait_while(lambda: working() or connections, 0.25)
     for connection in list(connections):
         connection.shutdown()
-    app.service.stopping.clear()  # a second signal ends the wait
     await _wait_while(lambda: (working() or connections) and not app.service.stopping.is_set(), DRAIN)
 
 

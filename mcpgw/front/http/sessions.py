@@ -12,10 +12,11 @@ from mcpgw.front.exchange import Exchange
 from mcpgw.front.http.access import Holder
 from mcpgw.front.http.response import Refusal, Response
 from mcpgw.front.service import Service
-from mcpgw.front.session import Params, Session
+from mcpgw.front.session import GONE, Params, Session
 from mcpgw.protocol import eras, headers, wire
 from mcpgw.protocol.errors import (
     HEADER_MISMATCH,
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
@@ -34,6 +35,9 @@ _MODERN_STATUSES = {HEADER_MISMATCH: 400, MISSING_CAPABILITY: 400, UNSUPPORTED_V
 class Stateless(Session):
     """One modern request. It is a client of its own, so no other can be given a question that it caused."""
 
+    openers = ()
+    how_to_open = f"params._meta needs {eras.VERSION}"
+
     def __init__(self, service: Service, holder: Holder, response: Response, sent: dict[str, str]) -> None:
         super().__init__(service, response, holder.agent)
         self.holder, self._response, self._sent = holder, response, sent
@@ -45,7 +49,7 @@ class Stateless(Session):
 
     def read_meta(self, exchange: Exchange, params: Params, meta: dict[str, Raw]) -> None:
         if eras.VERSION not in meta:
-            raise RpcError(INVALID_PARAMS, f"params._meta needs {eras.VERSION}")
+            raise RpcError(INVALID_PARAMS, self.how_to_open)
         if wire.plain(meta[eras.VERSION]) != self._sent[headers.VERSION]:
             raise _other_version()
         super().read_meta(exchange, params, meta)
@@ -60,6 +64,9 @@ class Stateless(Session):
 
 class Lasting(Session):
     """An older client's session. It is also the `Channel` of its GET stream, for all that no request caused."""
+
+    openers = ("initialize",)
+    how_to_open = f"send initialize first, and from then on the {headers.SESSION} header of its answer"
 
     def __init__(self, service: Service, holder: Holder) -> None:
         super().__init__(service, self, holder.agent)
@@ -99,16 +106,21 @@ class Lasting(Session):
             self._stream.skip()
 
     def on_request(self, request: Request) -> None:
-        if self._post and (self.caller.version or request.method == "initialize"):
+        if self._post and (self.caller.version or request.method in self.openers):
             self._post.statuses = {HEADER_MISMATCH: 400}
-        elif request.method == "ping":  # any other method is refused below, with the reason that fits it
-            raise RpcError(INVALID_REQUEST, f"send initialize first, and then its {headers.SESSION} header")
         super().on_request(request)
 
     def read_meta(self, exchange: Exchange, params: Params, meta: dict[str, Raw]) -> None:
-        if eras.VERSION in meta:
+        if eras.VERSION in meta:  # a session must be no way round the check of a modern request's headers
             raise _other_version()
         super().read_meta(exchange, params, meta)
+
+    def drop_unheard_questions(self) -> None:
+        """A call runs on when its client hangs up. But it must not wait for answers, with its clock stopped."""
+        for request in list(self.peer.owed.values()):
+            if isinstance(request.channel, Response) and request.channel.ended:
+                for id in request.channel.questions:
+                    self.peer.fail(id, GONE)
 
     def end_streams(self) -> None:
         self.skip()
@@ -147,14 +159,25 @@ class Sessions:
 
     def end(self, session: Lasting) -> None:
         del self._held[session.holder][session.id]
-        session.close()
+        cut_off(session, "the session has ended")
 
     def expire(self, now: float, idle_seconds: float) -> None:
         for session in self:
             if session.busy:
                 session.used_at = now
+                session.drop_unheard_questions()
             elif session.used_at + idle_seconds < now:
                 self.end(session)
+
+
+def cut_off(session: Session, why: str) -> None:
+    """Cancel a session's calls, and tell its client, which would otherwise go on waiting."""
+    for request in list(session.peer.owed.values()):
+        cancel = request.on_cancel
+        request.fail(RpcError(INTERNAL_ERROR, why))
+        if cancel:
+            cancel()
+    session.close()
 
 
 def _other_version() -> RpcError:
