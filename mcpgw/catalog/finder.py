@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import asdict
 
-from mcpgw.catalog import child
+from mcpgw.catalog.child import Child
 from mcpgw.catalog.corpus import Shelf
 from mcpgw.catalog.index import VERSION, Index
 from mcpgw.catalog.listing import Listing
@@ -59,6 +59,7 @@ class Finder:
         self._listings: dict[str, Listing] = {}
         self._ranker: Ranker | None = None
         self._meanings: Meanings | None = None
+        self._indexer: Child | None = None  # one that was started ahead
         self._indexing: asyncio.Task[None] | None = None
         self._embedding: asyncio.Task[None] | None = None
 
@@ -67,6 +68,8 @@ class Finder:
         sources = _Sources(plan.search, _model(plan), servers)
         if sources != self._sources:
             self._sources, self._listings, self.ready = sources, dict(listings), False
+        if len(servers) < len(plan.servers) and not (self._indexer or self._indexing):  # a cold start
+            self._indexer = Child("indexer")
 
     async def prepare(self) -> None:
         """Return when `search` may be called. Vectors follow in the background."""
@@ -110,21 +113,26 @@ class Finder:
     def close(self) -> None:
         for task in filter(None, (self._indexing, self._embedding)):
             task.cancel()
+        if self._indexer:
+            self._indexer.dismiss()
 
     async def _index(self) -> None:
         sources, listings = self._sources, self._listings
         entry = Entry("index", VERSION, sources.settings.weights, sources.servers)
-        index = None
+        index, indexer, self._indexer = None, self._indexer, None
         with suppress(DecodeError):
             index = msgpack.decode(entry.load(), type=Index)
         if index is None:
+            request = [asdict(sources.settings.weights), _shelves(sources, listings)]
             try:
-                data = await child.run("indexer", [asdict(sources.settings.weights), _shelves(sources, listings)])
+                data = await (indexer or Child("indexer")).ask(request)
             except OSError as error:
                 why = f"the search index could not be built: {error}. Tools can still be called by id."
                 raise GatewayError("SERVER_UNAVAILABLE", why) from error
             entry.save(data, keep=16)
             index = msgpack.decode(data, type=Index)
+        elif indexer:
+            indexer.dismiss()
         self._ranker, self._meanings, self.ready = Ranker(index, sources.settings), None, sources is self._sources
         if self._embedding:
             self._embedding.cancel()
@@ -135,7 +143,7 @@ class Finder:
         try:
             if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
                 raise ImportError(NO_EXTRA)
-            answer = await child.run("embedder", [model, shelves])
+            answer = await Child("embedder").ask([model, shelves])
             files, vectors = msgpack.decode(answer, type=tuple[tuple[str, str], bytes])
             semantic = await asyncio.to_thread(import_module, "mcpgw.catalog.semantic")
             self._meanings, self._trouble = await asyncio.to_thread(semantic.Meanings, files, vectors, count), ""

@@ -8,6 +8,7 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import pairwise
 from types import ModuleType
 from typing import Any
@@ -26,6 +27,7 @@ BY_SERVER = 0.6  # the share of a term's rarity that is counted in servers, not 
 def main() -> None:
     # rank_bm25 imports numpy only to score, which the postings do instead. Importing it would double a small build.
     sys.modules["numpy"] = ModuleType("numpy")
+    import_module("rank_bm25")  # now, since the request may be a while
     weights, shelves = msgpack.decode(sys.stdin.buffer.read(), type=tuple[dict[str, float], list[Shelf]])
     sys.stdout.buffer.write(msgpack.encode(build(weights, shelves)))
 

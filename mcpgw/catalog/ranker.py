@@ -16,7 +16,7 @@ from msgspec.msgpack import Decoder
 
 from mcpgw.catalog.index import Index, Posting
 from mcpgw.catalog.text import STOP_WORDS, words
-from mcpgw.catalog.vocabulary import TRUST, Vocabulary
+from mcpgw.catalog.vocabulary import QUESTION, TRUST, Vocabulary
 from mcpgw.config.schema import Search
 
 MATCH = 1.5  # points for matching a keyword at all, so that having them all beats having one rare one
@@ -77,7 +77,7 @@ class Ranker:
         points = name_shares = most = 0
         match = _match_points(typed)
         for part in self._vocabulary.parts(query, typed):
-            if column := self._column(part, match):
+            if (most or part != QUESTION) and (column := self._column(part, match)):  # asking alone fits nothing
                 points += column.points
                 name_shares += column.name_shares
                 most += column.most
@@ -118,7 +118,13 @@ class Ranker:
             if how == "word":
                 own = posting.rarity
             rarity = min(posting.rarity, own)  # a rare synonym must not outweigh the word itself
-            yield term, how, posting, 0 if how == "phrase" else match, int(_UNIT * TRUST[how] * rarity / 100)
+            yield (
+                term,
+                how,
+                posting,
+                0 if how in ("phrase", "question") else match,
+                int(_UNIT * TRUST[how] * rarity / 100),
+            )
 
     def _column_of(self, part: str, match: int) -> _Column | None:
         """A tool is credited with its best meaning of the part, and no other."""

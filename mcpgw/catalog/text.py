@@ -3,9 +3,17 @@
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import groupby
 
-# Written without spaces, or with particles joined on: Thai to Myanmar, Khmer, kana, Hangul and Han.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\uac00-\ud7af\u3400-\u9fff\U00020000-\U000323af"
+# Written without spaces, or with particles joined on: Thai to Myanmar, Khmer, kana, Han, Hangul and rarer Han.
+_UNSPACED = (
+    (0xE00, 0x109F),
+    (0x1780, 0x17FF),
+    (0x3040, 0x30FF),
+    (0x3400, 0x9FFF),
+    (0xAC00, 0xD7AF),
+    (0x20000, 0x3FFFF),
+)
 # Accents that people leave out when they type: Latin, Greek and Cyrillic ones, and Hebrew and Arabic vowel points.
 _OPTIONAL_MARKS = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]"
 
@@ -50,11 +58,19 @@ def _runs(text: str) -> list[str]:
     text = unicodedata.normalize("NFC", re.sub(_OPTIONAL_MARKS, "", unicodedata.normalize("NFKD", text)))
     # `\w` would cut Hindi and Thai words apart at their vowel signs.
     gaps = {ord(char): " " for char in set(text) if unicodedata.category(char)[0] not in "LMN"}
-    return re.findall(f"[{_UNSPACED}]+|[^ {_UNSPACED}]+", text.translate(gaps))
+    runs = []
+    for chunk in text.translate(gaps).split():
+        runs += [chunk] if chunk.isascii() else ["".join(run) for _, run in groupby(chunk, _unspaced)]
+    return runs
+
+
+@lru_cache(4096)
+def _unspaced(char: str) -> bool:
+    return any(first <= ord(char) <= last for first, last in _UNSPACED)
 
 
 def _foreign(run: str) -> list[str]:
-    if not re.match(f"[{_UNSPACED}]", run):
+    if not _unspaced(run[0]):
         return [run.casefold()]
     pairs = [run[at : at + 2] for at in range(len(run) - 1)]
     return pairs + [char for char in run if char >= "\u3400"] or [run]  # one Han or Hangul sign can be a word

@@ -18,6 +18,7 @@ COMPLETIONS = 10
 TRUST = {
     "word": 1.0,
     "spelling": 0.9,
+    "question": 0.9,
     "prefix": 0.8,
     "synonym": 0.75,
     "typo": 0.6,
@@ -29,9 +30,10 @@ TRUST = {
 # What the form of a query says that its words do not.
 _HINTS = {
     "url": re.compile(r"\bhttps?://"),
-    "file": re.compile(r"(?:^|\s)[~.]*/\w|\w\.(?!com\b|org\b|net\b|io\b)[a-z]{2,4}\b(?!/)"),
-    "get": re.compile(r"(?i)^\W*(?:what|which|who|when|where|why|how|is|are|did|does|has)\b"),
+    "file": re.compile(r"(?<!\S)(?!\S*://)(?:[~.]*/\w|\S*\w\.(?!com\b|org\b|net\b|io\b)[a-z]{2,4}\b)"),
 }
+_QUESTION = re.compile(r"(?i)\W*(?:what|which|who|when|where|why|how|is|are|did|does|has)\b")
+QUESTION = "?"  # the last part of a query that is one; it stands for the verbs that read
 
 
 class Vocabulary:
@@ -48,7 +50,8 @@ class Vocabulary:
         if self._own:
             asked = set(terms(typed))
             singles += [word for key, more in self._own if key and key <= asked for word in more][:QUERY_WORDS]
-        return [*{stem(word): word for word in singles}.values(), *filter(self.meanings, pairs)]
+        parts = [*{stem(word): word for word in singles}.values(), *filter(self.meanings, pairs)]
+        return [*parts, QUESTION] if _QUESTION.match(query) else parts
 
     def meanings(self, part: str) -> dict[str, str]:
         """The index's terms that one part of a query may mean, each with its best key into TRUST."""
@@ -67,6 +70,9 @@ class Vocabulary:
             yield stem(first + second), "spelling"
 
     def _of_word(self, word: str) -> Iterator[tuple[str, str]]:
+        if word == QUESTION:
+            yield from ((verb, "question") for verb in ("get", "list", "search"))
+            return
         term = stem(word)
         yield term, "word"
         yield from _thesaurus().get(term, {}).items()

@@ -50,7 +50,7 @@ class Invoke(Given):
 def search(op: Operation, given: Search) -> Outcome:
     if server := _server_filter(given):
         require_server(op, server)
-    if op.gateway.catalog.settled and op.gateway.finder.ready:
+    if op.gateway.finder.ready and op.gateway.catalog.settled:
         return _answer(op, given, server)
     return _search_when_ready(op, given, server)
 
