@@ -129,3 +129,9 @@ def test_waiting_for_a_person_does_not_count(home, era, server_era):
     assert json_of(client.invoke("mock::ask", method="elicitation/create", params={"message": "?"})) == {
         "action": "decline"
     }
+
+
+def test_a_timeout_of_zero_means_none_was_given(home):
+    client = home.start()
+    result = client.call("execute_tool", server="mock", tool="sleep", args={"seconds": 0.1}, timeout_ms=0)
+    assert text_of(result) == "slept"
