@@ -20,7 +20,7 @@ def main() -> None:
         ["ruff", "check"],
         ["ruff", "format", "--check"],
         ["mypy"],
-        ["lint-imports"],
+        ["lint-imports", "--no-logo"],
         ["python", "-m", "tests.provision"],
         ["pytest", "--numprocesses=2", *for_pytest],
     ]
