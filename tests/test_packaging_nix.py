@@ -46,11 +46,11 @@ class Nix:
         self.program = provision.program("nix")
         self.source = copy_checkout(folder / "source")
         self.nixpkgs = shutil.copytree(self.source / "tests/nixpkgs", folder / "nixpkgs")
-        host = {"bash": shutil.which("bash"), "python": str(provision.python("3.13")), "PATH": os.defpath}
+        host = {"bash": shutil.which("bash"), "python": str(provision.python("3.13")), "PATH": os.environ["PATH"]}
         (self.nixpkgs / "host.json").write_text(json.dumps(host | {"pypi": str(lay_out_as_pypi(folder / "pypi"))}))
         (folder / "registry.json").write_text('{"version": 2, "flakes": []}')
         self.env = {f"NIX_{name.upper()}_DIR": str(folder / name) for name in ("store", "state", "log", "conf")}
-        self.env |= {"HOME": str(folder), "PATH": os.defpath, "NIX_CONFIG": SETTINGS.format(folder=folder)}
+        self.env |= {"HOME": str(folder), "PATH": host["PATH"], "NIX_CONFIG": SETTINGS.format(folder=folder)}
         self.stand_in = ["--offline", "--no-write-lock-file", "--override-input", "nixpkgs", f"path:{self.nixpkgs}"]
 
     def __call__(self, *words):
