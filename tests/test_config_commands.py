@@ -13,6 +13,7 @@ import yaml
 from configs import SAMPLES, meaning
 from harness import ROOT, json_of
 
+from mcpgw.config.environment import BASE_NAMES, BASE_PREFIXES
 from mcpgw.config.schema import Config, Server
 
 HOME_CONFIG = ".config/mcp-gateway/config.yaml"
@@ -158,6 +159,13 @@ def test_a_real_child_sees_no_other_secret(home):
     assert (environment.get("CANARY"), environment["TZ"], environment["MODE"]) == (None, "UTC", "755")
 
 
+def test_non_ascii_text_reaches_a_server_under_the_c_locale(home):
+    home.configure({"日本": home.mock() | {"args": ["é"], "env": {"NAME": "Zoë"}, "cwd": "büro"}})
+    (home.path / "büro").mkdir()
+    seen = json_of(home.start(env={"LC_ALL": "C"}).invoke("日本::process"))
+    assert (seen["argv"], seen["env"]["NAME"], seen["cwd"]) == (["é"], "Zoë", f"{home.path}/büro")
+
+
 def test_a_json_config_imports_nothing_heavy(home):
     home.configure(
         {"a": home.mock(), "b": {"url": "https://example.com"}}, agents={"me": {"allow": {"servers": ["a"]}}}
@@ -198,5 +206,6 @@ def test_examples_are_current(machine, name):
 def test_the_manual_is_current(machine):
     manual = (ROOT / "docs/configuration.md").read_text()
     assert [key for key in Config.__struct_fields__ + Server.__struct_fields__ if f"`{key}`" not in manual] == []
+    assert set(re.findall(r"[\w()]+", manual)) >= {*BASE_NAMES, *BASE_PREFIXES}
     for block in re.findall(r"(?s)```yaml\n(.*?)```", manual):
         assert machine.load(block).servers

@@ -69,6 +69,8 @@ def test_paths(machine):
         ("run ${A} ${B:-c d}", ("run", "x y", "c d")),
         (r"C:\bin\run.exe --at C:\data", (r"C:\bin\run.exe", "--at", r"C:\data")),
         ("./My Tools/run", ("./My Tools/run",)),
+        ("./My Tools/gone", ("./My Tools/gone",)),
+        ("python ../server.py", ("python", "../server.py")),
         (r"./My\ Tools/run -v", ("./My Tools/run", "-v")),
     ],
 )

@@ -156,3 +156,18 @@ def test_an_edit_in_the_working_folder_waits_for_trust(home, edited):
     assert json_of(client.call("list_servers"))[0]["name"] == "mock"
     after_reload(client, lambda: home.run("trust", config=False))
     assert json_of(client.call("list_servers")) == []
+
+
+def test_only_files_in_use_are_missed(home):
+    own = home.path / ".config/agent-mcp-gateway"
+    own.mkdir(parents=True)
+    (own / ".mcp.json").write_text(json.dumps({"mcpServers": {"mock": home.mock()}}))
+    for folder, agents in ((own, OPEN), (home.path, {"default": {}})):
+        rules = {"agents": agents, "defaults": {"deny_on_missing_agent": False}}
+        (folder / ".mcp-gateway-rules.json").write_text(json.dumps(rules))
+    home.run("trust", config=False)
+    (home.path / ".mcp.json").write_text("not trusted, and passed over")
+    client = home.start(config="--debug")
+    assert after_reload(client, (home.path / ".mcp.json").unlink)["last_error"] is None
+    assert after_reload(client, (home.path / ".mcp-gateway-rules.json").unlink)["last_error"]
+    assert json_of(client.call("list_servers")) == []

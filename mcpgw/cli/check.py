@@ -47,8 +47,9 @@ def run(args: argparse.Namespace) -> int:
 
         connected = run_gateway(plan, lambda gateway: _connect(gateway, args.agent))
     listings = {name: cache.load(server.key) for name, server in plan.servers.items()}
+    others = [warning for warning in plan.warnings if warning not in setup.warnings()]
     warn_of_unknown_tools(setup, plan.servers, {name: listing.tools for name, listing in listings.items() if listing})
-    warnings = list(dict.fromkeys([*plan.warnings, *setup.warnings()]))
+    warnings = [*others, *setup.warnings()]
 
     if args.json:
         print_json(_masked_plan(plan, setup) | {"warnings": warnings} | ({"connect": connected} if connected else {}))

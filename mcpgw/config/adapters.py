@@ -264,6 +264,8 @@ def _oauth(entry: Tree, server: Tree) -> None:
 
 def _after(prefix: str, pattern: str) -> list[str]:
     """The globs that a name must match for `prefix + name` to match the pattern."""
+    if not prefix.startswith(pattern.partition("*")[0].partition("?")[0][: len(prefix)]):
+        return []
     rests = {re.sub(r"\*+", "*", pattern)}
     for character in prefix:
         starred = {rest for rest in rests if rest.startswith("*")}

@@ -54,7 +54,7 @@ def find_rules(config: Found, named: str | None, host: Host, look: bool, has_own
         raise ConfigError("the name after --rules is empty")
     if named := named or host.environ.get("GATEWAY_RULES"):
         return host.path(named)
-    if not look:
+    if not (look or config.legacy):
         return None
     beside = os.path.dirname(config.path)
     folders = [*map(host.path, LEGACY_FOLDERS), beside] if config.legacy else [beside]

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from stat import S_ISREG
 from typing import NamedTuple
 
 from mcpgw.config.problems import ConfigError
@@ -24,12 +25,15 @@ def stamp(path: str) -> Stamp | None:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
+    if not S_ISREG(status.st_mode):  # a pipe changes whenever it is read
+        return Stamp(0, 0, 0, 0)
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class Files:
     def __init__(self) -> None:
         self.seen: dict[str, Stamp | None] = {}
+        self.needed: set[str] = set()  # not only looked for, but asked for
         self._texts: dict[str, str] = {}
 
     def exists(self, path: str) -> bool:
@@ -41,6 +45,7 @@ class Files:
         """Each file is read once, so what was found trusted is what gets parsed."""
         if path not in self._texts:
             self.seen.setdefault(path, stamp(path))
+            self.needed.add(path)
             self._texts[path] = _read(path)
         return self._texts[path]
 

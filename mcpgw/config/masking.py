@@ -59,7 +59,7 @@ def masked(text: str) -> str:
 
 def masked_url(url: str) -> str:
     start = origin(url)
-    if re.search(REFERENCE, start) or not url.startswith(start):
+    if re.search(REFERENCE, start) or "@" in url:
         return masked(url)
     return start + masked(url[len(start) :])
 

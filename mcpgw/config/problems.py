@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 KeyPath = tuple[str | int, ...]
 
@@ -21,17 +22,17 @@ def _shown(key: str) -> str:
 
 def closest(word: str, known: Iterable[str], typos: int) -> str | None:
     """The known word that is at most `typos` slips away. Case and separators are free."""
-    from unicodedata import normalize
-
     from rapidfuzz.distance import OSA
     from rapidfuzz.process import extractOne
 
-    def folded(text: str) -> str:
-        return plain(normalize("NFKC", text))
-
-    found = extractOne(word, list(known), scorer=OSA.distance, processor=folded, score_cutoff=typos)
+    found = extractOne(word, list(known), scorer=OSA.distance, processor=plain, score_cutoff=typos)
     return found[0] if found else None
 
 
+@lru_cache(4096)
 def plain(word: str) -> str:
+    if not word.isascii():
+        from unicodedata import normalize
+
+        word = normalize("NFKC", word)
     return "".join(word.casefold().replace("_", " ").replace("-", " ").split())

@@ -42,7 +42,7 @@ def read_setup(found: Found, named_rules: str | None, host: Host) -> Setup:
     document = Document(found.path, host.files.read(found.path))
     adapted = adapt(document, host)
     tree = adapted.tree
-    if found.legacy and adapted.takes_rules:
+    if found.legacy:
         tree = {"surface": "browse", **tree}
     config = _convert(document, tree, Config)
 

@@ -51,7 +51,7 @@ class RuleChecker:
                         self._document.error((*path, kind, server, index), _STRAIGHTEN)
 
     def _check_allow(self, path: KeyPath, agent: Agent) -> None:
-        allowed = agent.allow.servers
+        allowed = set(agent.allow.servers)
         for kind in _KINDS:
             for server, patterns in getattr(agent.allow, kind).items():
                 if not patterns:
@@ -59,7 +59,7 @@ class RuleChecker:
                         f'an empty list is ambiguous; write ["*"] for all, or put ["*"] under deny.{kind} for none'
                     )
                     self._document.error((*path, kind, server), message)
-                elif server in self._servers and not any(matches(server, pattern) for pattern in allowed):
+                elif server in self._servers and not (server in allowed or any(matches(server, p) for p in allowed)):
                     self._document.warn((*path, kind, server), "has no effect until allow.servers names this server")
         for pattern, limits in agent.allow.args.items():
             self.check_id((*path, "args", pattern), pattern)
@@ -76,7 +76,8 @@ class RuleChecker:
             (self._document.error if fatal else self._document.warn)(path, message)
 
     def _judge(self, pattern: str) -> tuple[bool, str] | None:
-        if any(matches(server, pattern) for server in self._servers):
+        globbed = self._servers if re.search(r"[*?\[]", pattern) else ()
+        if any(matches(server, pattern) for server in globbed):
             return None
         if pattern.startswith(_CURLY):
             return True, _STRAIGHTEN
@@ -84,7 +85,7 @@ class RuleChecker:
             return True, "a server's name has no `::`; name tools as tools: {server: [tool]}"
         if "," in pattern and any(part.strip() in self._servers for part in pattern.split(",")):
             return True, "names several servers at once; give each its own item"
-        meant = next((server for server in self._servers if matches(server.casefold(), pattern.casefold())), None)
+        meant = next((server for server in globbed if matches(server.casefold(), pattern.casefold())), None)
         if meant := meant or closest(pattern, self._servers, 2 if len(pattern) >= 8 else 1):
             advice = "If not, remove the rule or add that server with `enabled: false`"
             return True, f"no server matches `{pattern}`; did you mean `{meant}`? {advice}"

@@ -119,7 +119,7 @@ class ServerCompiler:
         program, *words = self._words(cwd)
         program = expand(host.untilde(program))
         # A variable may hold a whole command line, of which only the first word may be shown.
-        whole = " " not in program or os.path.isfile(os.path.join(cwd, program))
+        whole = " " not in program or _is_path(os.path.join(cwd, program))
         label = os.path.basename(program if whole else program.split(" ")[0])
         untilde = str if label in _OTHER_HOMES else host.untilde
         argv = (program, *[expand(untilde(word)) for word in (*words, *server.args)])
@@ -149,7 +149,7 @@ class ServerCompiler:
         words = [command] if isinstance(command, str) else list(command)
         if len(words) > 1 or not re.search(r"[\s\"']", words[0]):
             return words
-        if os.path.isfile(self._host.path(Variables(self._host, self._folder).expand(words[0]), cwd)):
+        if _is_path(os.path.join(cwd, Variables(self._host, self._folder).expand(self._host.untilde(words[0])))):
             return words
         import shlex
 
@@ -191,10 +191,11 @@ class ServerCompiler:
             self._error("a ws:// or wss:// address needs `websocket`", "transport")
 
         headers: dict[str, str] = {}
+        spellings: dict[str, str] = {}
         for name, template in server.headers.items():
             if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
                 self._error("not a header's name; write Name: value", "headers", name)
-            elif name.lower() in map(str.lower, headers):
+            elif spellings.setdefault(name.lower(), name) != name:
                 self._error("this header is repeated; keep one", "headers", name)
             if value := expand(template).strip():
                 headers[name] = value
@@ -210,6 +211,12 @@ class ServerCompiler:
         self.secrets[:] = [value for value in self.secrets if value not in label]
         self.secrets += [*headers.values(), *url_secrets(url)]
         return Remote(url, transport, headers, oauth), label, (url, transport, sorted(headers.items()), oauth)
+
+
+def _is_path(text: str) -> bool:
+    """Whether its spaces belong to the names of files and folders. On Windows the extension may be left out."""
+    folder, name = os.path.split(text)
+    return os.path.isfile(text) or (" " not in name and " " in folder and os.path.isdir(folder))
 
 
 def _is_url(text: str) -> bool:

@@ -3,13 +3,13 @@
 import os
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mcpgw.config.compiler import compile_plan
 from mcpgw.config.discovery import find_config
 from mcpgw.config.environment import parents
-from mcpgw.config.files import Files, Stamp
+from mcpgw.config.files import Files
 from mcpgw.config.plan import Plan
 from mcpgw.config.problems import ConfigError
 from mcpgw.config.reading import Setup, read_setup
@@ -23,14 +23,14 @@ class Source(Struct):
     surfaces: tuple[str, ...]
     debug: bool
     environ: dict[str, str]
-    seen: dict[str, Stamp | None] = {}  # the files that the last load looked at, even if it failed
+    files: Files = field(default_factory=Files)  # what the last load looked at, even if it failed
 
     def load(self) -> Plan:
         return self.load_with_setup()[0]
 
     def load_with_setup(self) -> tuple[Plan, Setup]:
         host = self.host()
-        self.seen = host.files.seen
+        self.files = host.files
         found = find_config(self.config, host)
         above = parents(self.environ)
         if os.path.realpath(found.path) in map(os.path.realpath, above):

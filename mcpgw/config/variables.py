@@ -16,7 +16,7 @@ REFERENCE = (
 
 
 class Host(Struct, frozen=True):
-    """All that compiling may know of the machine."""
+    """The machine, as a load sees it."""
 
     environ: Mapping[str, str]
     cwd: str

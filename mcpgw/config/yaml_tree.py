@@ -64,7 +64,10 @@ class _Builder:
         return tree
 
     def _value(self, event: Any, path: KeyPath) -> Any:
-        kind, aliased = type(event), self._aliased
+        kind = type(event)
+        if kind is ScalarEvent and not (event.anchor or event.tag or event.value in _NULLS):
+            return event.value  # most values are this plain
+        aliased = self._aliased
         if kind is AliasEvent:
             return self._alias(event)
         if event.tag and event.tag not in _TAGS:
