@@ -4,6 +4,7 @@ Without a name it is `compare`. Each takes --help. Linux only.
 """
 
 import os
+import shlex
 import subprocess
 import sys
 
@@ -16,6 +17,6 @@ install_tools()
 if "MCPGW" not in os.environ:
     built = DEV_CACHE / "benchmarked.pyz"
     subprocess.run([sys.executable, ROOT / "build_zipapp.py", "--output", built], check=True, stdout=sys.stderr)
-    os.environ["MCPGW"] = f"'{sys.executable}' '{built}'"
+    os.environ["MCPGW"] = shlex.join([str(BIN / "python"), str(built)])  # in a virtual environment, like the rivals
 os.chdir(ROOT)
 os.execv(BIN / "python", [BIN / "python", "-m", f"benchmarks.{name}", *words])
