@@ -38,8 +38,11 @@ class Model:
         ids = numpy.array([self._tokenizer.encode(text, padding=None, truncation=Truncation(TOKENS)).ids], "int64")
         inputs = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
         output = self._session.run(None, {given.name: inputs[given.name] for given in self._session.get_inputs()})[0]
-        vector: Vector = output.reshape(-1, output.shape[-1]).mean(axis=0, dtype="float32")
-        return vector / numpy.float32(numpy.linalg.norm(vector))
+        return _unit(output.reshape(-1, output.shape[-1]).mean(axis=0, dtype="float32"))
+
+
+def _unit(vector: Vector) -> Vector:
+    return vector / numpy.float32(numpy.linalg.norm(vector))
 
 
 def locate(model: str) -> tuple[str, str]:
@@ -76,7 +79,7 @@ def main() -> None:
         if len(stored := entry.load()) != width * len(texts):
             server, rows = SERVER_SHARE * model.embed(about), []
             for text in texts:
-                rows.append(server + (1 - SERVER_SHARE) * model.embed(text))
+                rows.append(_unit(server + (1 - SERVER_SHARE) * model.embed(text)))
                 if os.getppid() != gateway:  # it was killed
                     return
             entry.save(stored := numpy.array(rows).tobytes(), keep=2000)

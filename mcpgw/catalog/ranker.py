@@ -118,13 +118,8 @@ class Ranker:
             if how == "word":
                 own = posting.rarity
             rarity = min(posting.rarity, own)  # a rare synonym must not outweigh the word itself
-            yield (
-                term,
-                how,
-                posting,
-                0 if how in ("phrase", "question") else match,
-                int(_UNIT * TRUST[how] * rarity / 100),
-            )
+            base = 0 if how in ("phrase", "question") else match
+            yield term, how, posting, base, int(_UNIT * TRUST[how] * rarity / 100)
 
     def _column_of(self, part: str, match: int) -> _Column | None:
         """A tool is credited with its best meaning of the part, and no other."""

@@ -10,7 +10,7 @@ from mcpgw.catalog.ranker import Scores
 
 WEIGHT = 1.5  # a cosine of 1 is worth this many of the best lexical score...
 FLOOR = 10  # ...plus these points, so that meaning decides where the words found little
-LEAST_COSINE = 0.2  # for a tool that matches no word
+LEAST_COSINE = 0.25  # for a tool that matches no word
 
 _model = lru_cache(1)(Model)
 
