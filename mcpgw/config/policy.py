@@ -1,9 +1,10 @@
 """An agent's rules, and the one function that applies them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Literal, Protocol
+from functools import cache
+from typing import Any, Literal, Protocol, get_args
 
 from msgspec import Struct
 
@@ -18,10 +19,19 @@ class Verdict(Struct, frozen=True):
 
 
 class Rule(Struct, frozen=True):
+    """One list of names or globs, such as agents.backend.deny.tools.postgres."""
+
     path: str
     kind: Kind | Literal["servers"]
-    server: str  # a glob, like `name`
-    name: str = "*"
+    server: str  # a glob: the servers that the list is about
+    places: dict[str, int]  # each pattern's place in the list
+    globs: Globs  # those that can match more than themselves
+
+    def find(self, name: str, fits: Callable[[str, str], bool]) -> str | None:
+        """The key path of an item that the name fits. Only a URI has other spellings, so plain names are looked up."""
+        tried = self.places if self.kind == "resources" else self.globs
+        found = name if name in self.places else next((glob for glob in tried if fits(name, glob)), None)
+        return None if found is None else f"{self.path}[{self.places[found]}]"
 
 
 class ArgRule(Struct, frozen=True):
@@ -54,15 +64,33 @@ class ToolFacts(Protocol):
 Offered = Mapping[str, Mapping[str, ToolFacts]]  # by server, then by tool
 
 
+class Facts:
+    """What the servers offer, as far as it is known."""
+
+    def __init__(self, offered: Offered) -> None:
+        self.offered = offered
+        self.has_parameter = cache(self._has_parameter)
+
+    def _has_parameter(self, rule: ArgRule) -> bool:
+        """Whether any tool that the rule matches has the parameter that it limits."""
+        return any(
+            rule.parameter in tool.parameters and matches(name, rule.tool)
+            for server, tools in self.offered.items()
+            if matches(server, rule.server)
+            for name, tool in tools.items()
+        )
+
+
 def compile_policy(name: str, agent: Agent) -> Policy:
     def rules(side: Literal["allow", "deny"]) -> Iterator[Rule]:
         section, path = getattr(agent, side), f"agents.{name}.{side}"
-        for i, server in enumerate(section.servers):
-            yield Rule(f"{path}.servers[{i}]", "servers", server)
-        for kind in ("tools", "resources", "prompts"):
-            for server, patterns in getattr(section, kind).items():
-                for i, pattern in enumerate(patterns):
-                    yield Rule(f"{path}.{kind}.{server}[{i}]", kind, server, pattern)
+        lists: list[tuple[str, Any, str, Globs]] = [(f"{path}.servers", "servers", "*", section.servers)]
+        for kind in get_args(Kind):
+            lists += [(f"{path}.{kind}.{key}", kind, key, items) for key, items in getattr(section, kind).items()]
+        for at, kind, server, patterns in lists:
+            if patterns:
+                globs = tuple(pattern for pattern in patterns if _is_glob(pattern))
+                yield Rule(at, kind, server, {pattern: place for place, pattern in enumerate(patterns)}, globs)
 
     args = tuple(
         ArgRule(f"agents.{name}.allow.args.{ids}.{parameter}", *ids.partition("::")[::2], parameter, values)
@@ -78,64 +106,76 @@ def decide(
     server: str,
     kind: Kind | None = None,
     name: str = "",
-    offered: Offered | None = None,
+    facts: Facts | None = None,
     arguments: Mapping[str, object] | None = None,
 ) -> Verdict:
     """May this agent use the server or, given `kind` and `name`, that thing on it?
 
-    Without `offered` only names are judged, so a denial is known before the server is asked what exists.
-    With `offered` and `arguments`, the verdict is that of a call.
+    Without `facts` only names are judged, so a denial is known before the server is asked what exists.
+    With `facts` and `arguments`, the verdict is that of a call.
     """
     base = f"agents.{policy.agent}"
-    hits = _may_lead_to if kind == "resources" else matches
-    for rule in policy.deny:
-        if matches(server, rule.server) and (rule.kind == "servers" or (rule.kind == kind and hits(name, rule.name))):
-            return Verdict(False, rule.path)
-    allows = [rule for rule in policy.allow if matches(server, rule.server)]
-    grant = next((rule for rule in allows if rule.kind == "servers"), None)
+    denial = _find(policy.deny, server, "servers", server)
+    if denial := denial or (kind and _find(policy.deny, server, kind, name, _may_lead_to)):
+        return Verdict(False, denial)
+    grant = _find(policy.allow, server, "servers", server)
     if grant is None:
         return Verdict(False, f"{base}.allow.servers")
     if kind is None:
-        return Verdict(True, grant.path)
+        return Verdict(True, grant)
 
-    listed = [rule for rule in allows if rule.kind == kind]
+    listed = [rule for rule in policy.allow if rule.kind == kind and matches(server, rule.server)]
     if listed or (kind != "tools" and _limited(policy, server)):
-        fits = _within if kind == "resources" else matches
-        grant = next((rule for rule in listed if fits(name, rule.name)), None)
+        grant = _find(listed, server, kind, name, _within)
         if grant is None:
-            return Verdict(False, f"{base}.allow.{kind}" + (f".{listed[0].server}" if listed else ""))
-    if kind != "tools" or offered is None:
-        return Verdict(True, grant.path)
+            return Verdict(False, listed[0].path if listed else f"{base}.allow.{kind}")
+    if kind != "tools" or facts is None:
+        return Verdict(True, grant)
 
-    tool = offered.get(server, {}).get(name)
+    tool, limits = facts.offered.get(server, {}).get(name), arg_rules(policy, server, name)
     if policy.read_only and not (tool and tool.read_only):
         return Verdict(False, f"{base}.read_only")
-    for limit in arg_rules(policy, server, name):
-        declared = tool is not None and limit.parameter in tool.parameters
-        if not (declared or has_parameter(limit, offered)):
+    for limit in limits:
+        if not facts.has_parameter(limit):
             return Verdict(False, limit.path)  # a typo, which must not leave the real parameter open
-        if arguments is not None and not _passes(limit, arguments, required=declared):
+    return (arguments is not None and breach(limits, tool, arguments)) or Verdict(True, grant)
+
+
+def breach(limits: Iterable[ArgRule], tool: ToolFacts | None, arguments: Mapping[str, object]) -> Verdict | None:
+    """The last step of `decide`, and the only one that is taken anew for each call.
+
+    `arguments` holds each scalar as text. Some servers read keys in any case, so every spelling is checked.
+    """
+    for limit in limits:
+        if tool and limit.parameter in tool.parameters and limit.parameter not in arguments:
             return Verdict(False, limit.path)
-    return Verdict(True, grant.path)
+        for key, value in arguments.items():
+            if key.casefold() == limit.parameter.casefold() and not _is_listed(value, limit.values):
+                return Verdict(False, limit.path)
+    return None
 
 
 def matches(name: str, pattern: str) -> bool:
     """A case-sensitive glob. A name with brackets in it still matches itself."""
-    return pattern in ("*", name) or fnmatchcase(name, pattern)
+    return pattern in ("*", name) or (_is_glob(pattern) and fnmatchcase(name, pattern))
 
 
 def arg_rules(policy: Policy, server: str, tool: str) -> list[ArgRule]:
     return [rule for rule in policy.args if matches(server, rule.server) and matches(tool, rule.tool)]
 
 
-def has_parameter(rule: ArgRule, offered: Offered) -> bool:
-    """Whether any tool that the rule matches has the parameter that it limits."""
-    return any(
-        rule.parameter in tool.parameters and matches(name, rule.tool)
-        for server, tools in offered.items()
-        if matches(server, rule.server)
-        for name, tool in tools.items()
-    )
+def _find(
+    rules: Iterable[Rule], server: str, kind: str, name: str, uri_fits: Callable[[str, str], bool] = matches
+) -> str | None:
+    fits = uri_fits if kind == "resources" else matches
+    for rule in rules:
+        if rule.kind == kind and matches(server, rule.server) and (path := rule.find(name, fits)):
+            return path
+    return None
+
+
+def _is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern or "[" in pattern
 
 
 def _limited(policy: Policy, server: str) -> bool:
@@ -144,12 +184,8 @@ def _limited(policy: Policy, server: str) -> bool:
     return policy.read_only or any(matches(server, rule.server) for rule in limits)
 
 
-def _passes(rule: ArgRule, arguments: Mapping[str, object], required: bool) -> bool:
-    """`arguments` holds each scalar as text. Some servers read keys in any case, so every spelling is checked."""
-    if required and rule.parameter not in arguments:
-        return False
-    sent = (value for key, value in arguments.items() if key.casefold() == rule.parameter.casefold())
-    return all(isinstance(value, str) and any(_within(value, glob) for glob in rule.values) for value in sent)
+def _is_listed(value: object, values: Globs) -> bool:
+    return isinstance(value, str) and (value in values or any(_within(value, glob) for glob in values))
 
 
 def _within(value: str, pattern: str) -> bool:
@@ -171,4 +207,6 @@ def _may_lead_to(uri: str, pattern: str) -> bool:
 
 def _climbs(path: str) -> bool:
     """Whether it has a `..` segment, plain or percent-encoded."""
-    return bool(re.search(r"(?i)(^|[/\\]|%2f|%5c)(\.|%2e){2}($|[/\\?#]|%2f|%5c)", path))
+    return (".." in path or "%" in path) and bool(
+        re.search(r"(?i)(^|[/\\]|%2f|%5c)(\.|%2e){2}($|[/\\?#]|%2f|%5c)", path)
+    )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mcpgw.catalog.listing import Listing, Tool
 from mcpgw.config.plan import Plan, ServerPlan
-from mcpgw.config.policy import Kind, Policy, Verdict, decide
+from mcpgw.config.policy import Facts, Kind, Policy, Verdict, decide
 from mcpgw.protocol.errors import GatewayError
 from mcpgw.upstream.instance import Owner
 
@@ -68,7 +68,7 @@ class View:
         """`by_name` judges without the catalog, so it may allow what the tool's definition will rule out."""
         verdict = _NOBODY if self.refusal else _NO_RULES
         for policy in self.policies:
-            verdict = decide(policy, server, kind, name, None if by_name else self.offered, arguments)
+            verdict = decide(policy, server, kind, name, None if by_name else self._facts, arguments)
             if not verdict.allowed:
                 break
         return verdict
@@ -76,6 +76,10 @@ class View:
     @cached_property
     def offered(self) -> dict[str, dict[str, Tool]]:
         return {name: listing.tools for name, listing in self.listings.items()}
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return Facts(self.offered)
 
     @cached_property
     def servers(self) -> dict[str, ServerPlan]:
