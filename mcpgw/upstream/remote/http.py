@@ -231,7 +231,6 @@ class Http(Link):
             return error
         if isinstance(error, Rejected) and not error.is_outage:
             if self._is_forgotten(error):
-                self._session_id = None
                 return self.forgotten()
             said = error_in(self.mask(error.body).encode(), id if error.status >= 500 else None)
             if said and said.code == HEADER_MISMATCH and method == "tools/call":
@@ -241,9 +240,10 @@ class Http(Link):
                 return said
         failure = self.failure(error, id)
         if method in _OPTIONAL:
-            if isinstance(error, Unanswered | aiohttp.ClientPayloadError) and method == "subscriptions/listen":
+            cut = isinstance(error, Unanswered | aiohttp.ClientPayloadError)
+            if cut and method == "subscriptions/listen":
                 return failure  # it is opened again
-            if isinstance(error, Unanswered) or (isinstance(error, Rejected) and not error.is_outage):
+            if cut or (isinstance(error, Rejected) and not error.is_outage):
                 return RpcError(INVALID_REQUEST, failure.message)
             connection.instance.renew(connection)  # rather than knock every second on a door that is shut
         return failure
