@@ -7,8 +7,9 @@ import numpy
 
 from mcpgw.catalog.embedder import Model
 from mcpgw.catalog.ranker import Scores
+from mcpgw.catalog.text import words
 
-WEIGHT = 1.5  # a cosine of 1 is worth this many of the best lexical score...
+WEIGHT = 1.2  # a cosine of 1 is worth this many of the best lexical score...
 FLOOR = 10  # ...plus these points, so that meaning decides where the words found little
 LEAST_COSINE = 0.25  # for a tool that matches no word
 
@@ -22,6 +23,8 @@ class Meanings:
 
     def descending(self, query: str, scores: Scores, tools: range) -> Iterator[tuple[int, float]]:
         """Like `Scores.descending`, with points for meaning added."""
+        if query.isascii():  # identifiers and paths are taken apart, as tools' names were
+            query = " ".join(words(query))
         lexical = numpy.frombuffer(scores.values, "uint32") / scores.scale
         # einsum, since `@` would wake a pool of BLAS threads that then spin
         cosines = numpy.einsum("td,d->t", self._vectors, self._model.embed(query))
