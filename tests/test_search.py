@@ -241,14 +241,15 @@ def test_explain_adds_up(home):
 def test_the_command_lists_and_says_when_nothing_fits(home):
     configure(home)
     assert home.run("search").stdout.split()[3:] == ["forge", "6", "disk", "5", "world", "8"]
-    nothing = home.run("search", "qzxv")
+    nothing = home.run("search", "qzxv\udcff")
     assert (nothing.returncode, nothing.stdout) == (1, "") and "forge, disk, world" in nothing.stderr
     assert home.run("search", "a", "--limit=-1").returncode == 2
 
 
-def test_the_list_and_the_instructions_keep_to_their_budgets(home):
+@pytest.mark.parametrize("agents", [None, {"default": {"allow": {"servers": ["*"]}}}])
+def test_the_list_and_the_instructions_keep_to_their_budgets(home, agents):
     servers = {f"service-{number}": {"command": "$<UNSET>", "description": "word " * 99} for number in range(300)}
-    home.configure(servers)
+    home.configure(servers, **{"agents": agents} if agents else {})
     client = home.start()
     listed = json.dumps(list(client.tools().values()), separators=(",", ":"))
     for text in (listed, client.greeting["instructions"]):

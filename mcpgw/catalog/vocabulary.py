@@ -8,7 +8,7 @@ from functools import cache
 from itertools import pairwise, product
 
 from mcpgw.catalog.index import Index
-from mcpgw.catalog.text import STOP_WORDS, stem, terms, words
+from mcpgw.catalog.text import LONGEST_WORD, STOP_WORDS, stem, terms, words
 from mcpgw.config.schema import Search
 
 QUERY_WORDS = 200
@@ -84,7 +84,7 @@ class Vocabulary:
             yield from ((stem(longer), "longer word" if indexed else "prefix") for longer in self._completions(word))
         if self._settings.prefix and len(word) > 4 and not word.isascii():  # `stem` knows English endings only
             yield from ((stem(other), "longer word") for other in self._completions(word[: max(4, len(word) - 2)]))
-        if not familiar and len(word) > 3 and not word.isdigit():
+        if not familiar and 3 < len(word) <= LONGEST_WORD and not word.isdigit():
             yield from ((f"{stem(word[:at])} {stem(word[at:])}", "spelling") for at in range(2, len(word) - 1))
             yield from ((stem(correct), "typo") for correct in self._corrections(word))
 

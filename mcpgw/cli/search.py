@@ -1,6 +1,7 @@
 """`mcpgw search`."""
 
 import argparse
+import os
 import sys
 from typing import Any
 
@@ -15,7 +16,7 @@ from mcpgw.protocol import wire
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", nargs="*", metavar="QUERY", help="keywords; without any, the servers are listed")
-    parser.add_argument("--server", help="search only this server; without QUERY, list its tools")
+    parser.add_argument("--server", default="", help="search only this server; without QUERY, list its tools")
     parser.add_argument("--limit", type=int, help="at most this many results (default 10, at most 50)")
     parser.add_argument("--explain", action="store_true", help="show where each result's points come from")
     agent_option(parser)
@@ -30,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
         gateway.catalog.refresh()
         await gateway.catalog.settle("old")
         await gateway.finder.prepare_fully()  # this gateway will not live to finish in the background
-        given = {"query": " ".join(args.query), "limit": args.limit, "filters": {"server": args.server}}
+        query, server = (os.fsencode(text).decode(errors="replace") for text in (" ".join(args.query), args.server))
+        given = {"query": query, "limit": args.limit, "filters": {"server": server}}
         return await ask_tool(gateway, args.agent, "gateway_search", given | {"explain": args.explain})
 
     raw = with_gateway(args, search)

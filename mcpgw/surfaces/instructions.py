@@ -2,9 +2,7 @@
 
 from mcpgw.core.view import View
 
-# In bytes, which follow tokens more closely than characters do.
-INSTRUCTIONS = 2000  # some clients cut them off at 2 KB
-NAMES_IN_TOOL = 160
+INSTRUCTIONS = 2000  # bytes; some clients cut them off at 2 KB
 
 # The way to use it comes first: some clients show only the beginning.
 _WAYS = {
@@ -27,9 +25,9 @@ def instructions(view: View) -> str:
     return text
 
 
-def server_names(view: View) -> str:
-    """A sentence for the end of a tool's description."""
-    return f" Servers: {_names(view, NAMES_IN_TOOL)}" if view.servers else ""
+def server_names(view: View, with_agent_id: bool) -> str:
+    """A sentence for the end of a tool's description. With it, the five tools stay within 400 tokens."""
+    return f" Servers: {_names(view, 90 if with_agent_id else 160)}" if view.servers else ""
 
 
 def _described(view: View, room: int) -> str:

@@ -34,7 +34,7 @@ def listed(view: View, version: str) -> list[dict[str, Any]]:
     with_agent_id = plan.agents is not None and view.pinned is None
     definitions = {tool: tool.definition(with_agent_id) for tool in own}
     if search.SEARCH in definitions:  # many clients never show the instructions
-        definitions[search.SEARCH]["description"] += server_names(view)
+        definitions[search.SEARCH]["description"] += server_names(view, with_agent_id)
     return [*definitions.values(), *direct.listed(view, version, OWN_NAMES)]
 
 
