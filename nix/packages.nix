@@ -65,8 +65,8 @@ in
     installCheckPhase = ''
       runHook preInstallCheck
       $out/bin/mcpgw --version
-      PYTHONPATH=$out/lib/mcpgw ${python.interpreter} -BS -c "import cryptography.x509, httptools, markupsafe._speedups, \
-        msgspec, numpy, pydantic_core, rapidfuzz.fuzz_cpp, rpds, uvloop, yaml._yaml"
+      PYTHONPATH=$out/lib/mcpgw ${python.interpreter} -BS -c "import aiohttp, cryptography.x509, httptools, \
+        markupsafe._speedups, msgspec, numpy, pydantic_core, rapidfuzz.fuzz_cpp, rpds, uvloop, yaml._yaml"
       runHook postInstallCheck
     '';
 
