@@ -27,7 +27,7 @@ def instructions(view: View) -> str:
 
 def server_names(view: View, with_agent_id: bool) -> str:
     """A sentence for the end of a tool's description. With it, the five tools stay within 400 tokens."""
-    return f" Servers: {_names(view, 90 if with_agent_id else 160)}" if view.servers else ""
+    return f" Servers: {_names(view, 60 if with_agent_id else 160)}" if view.servers else ""
 
 
 def _described(view: View, room: int) -> str:
