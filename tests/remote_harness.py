@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from harness import LEGACY, MODERN, eventually
+from http_harness import free_port
 
 # Node programs that listen on every interface are kept to loopback.
 _LOOPBACK = """import {Server} from 'node:net'; const listen = Server.prototype.listen;
@@ -29,11 +30,6 @@ dns.lookup = (host, options, done) => host == '127.0.0.1' && options?.all
 
 def on_loopback(node_command):
     return [node_command[0], "--import", "data:text/javascript," + quote(_LOOPBACK), *node_command[1:]]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager
@@ -159,7 +155,7 @@ class Web(ThreadingHTTPServer):
             self.sessions.add(session := os.urandom(8).hex())
             visit.answer(200, visit.reply({"protocolVersion": LEGACY, **capabilities}), mcp_session_id=session)
         elif not self.modern and visit.headers["mcp-session-id"] not in self.sessions:
-            visit.refuse(404 if "mcp-session-id" in visit.headers else 400, -32600)
+            visit.refuse(404 if "mcp-session-id" in visit.headers else 400, -32600, "Session not found")
         elif "id" not in visit.message:
             visit.answer(202)
         elif visit.rpc == "tools/list":

@@ -45,6 +45,12 @@ async def greet(ctx: Context) -> str:
     return (await ctx.elicit("Who?", Name)).data.name
 
 
+@server.tool()
+async def grow(ctx: Context, name: str) -> None:
+    server.add_tool(lambda: name, name=name)
+    await (ctx.notify_tools_changed() if hasattr(ctx, "notify_tools_changed") else ctx.session.send_tool_list_changed())
+
+
 async def websocket(scope, receive, send):
     from mcp.server.websocket import websocket_server
 

@@ -6,14 +6,18 @@ import json
 import select
 import socket
 import ssl
+import subprocess
 import sys
 import threading
+from contextlib import suppress
+from itertools import pairwise
 
 import pytest
-from harness import MODERN, error_of, eventually, json_of, text_of
+from harness import META, MODERN, error_of, eventually, json_of, text_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from remote_harness import Web, free_port
+from http_harness import free_port
+from remote_harness import Web
 
 from mcpgw.upstream.remote.events import Events
 
@@ -158,6 +162,43 @@ def test_a_server_that_forgets_every_session_is_not_asked_for_ever(home, legacy)
     assert len(legacy.seen("tools/call")) == 2
 
 
+@pytest.mark.parametrize(
+    ("status", "code", "message"), [(404, -32000, "no such page"), (400, -32602, "bad session id")]
+)
+def test_a_tools_own_error_is_no_forgotten_session(home, legacy, status, code, message):
+    legacy.on["tools/call"] = lambda visit: visit.refuse(status, code, message)
+    assert failure(gateway(home, legacy.origin))["upstream"] == {"code": code}
+    assert len(legacy.seen("tools/call")) == 1
+
+
+def test_a_server_waits_for_a_client_that_does_not_read(home, modern):
+    sent = []
+
+    def flood(visit):
+        params = {"progressToken": visit.message["id"], "progress": 1, "message": "x" * (1 << 20)}
+        megabyte = event(json.dumps({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).encode())
+        visit.head(200, content_type="text/event-stream")
+        visit.connection.settimeout(2)
+        visit.close_connection, count = True, 0
+        with suppress(TimeoutError):
+            while (count := count + 1) < 200:
+                visit.wfile.write(megabyte)
+        sent.append(count)
+
+    modern.on["tools/call"] = flood
+    home.configure({"far": {"url": modern.url}})
+    meta = {META + "protocolVersion": MODERN, META + "clientCapabilities": {}, "progressToken": 1}
+    params = {"name": "gateway_invoke", "arguments": {"id": "far::echo"}, "_meta": meta}
+    with subprocess.Popen(
+        [*home.argv, home.config], env=home.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as deaf:
+        deaf.stdin.write(
+            json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode() + b"\n"
+        )
+        deaf.stdin.flush()
+        assert eventually(lambda: sent)[0] < 80
+
+
 @pytest.mark.parametrize("remembers", [True, False])
 def test_a_cut_stream_is_taken_up_where_it_broke(home, legacy, remembers):
     replies = []
@@ -299,7 +340,5 @@ def test_events_are_the_same_however_the_stream_is_cut(payloads, data):
     stream = (end * data.draw(st.integers(0, 3))).join(blocks).encode()
     cuts = sorted(data.draw(st.sets(st.integers(0, len(stream)))) | {0, len(stream)})
     events = Events(1 << 20)
-    heard = [
-        event.data for start, stop in zip(cuts, cuts[1:], strict=False) for event in events.feed(stream[start:stop])
-    ]
+    heard = [event.data for start, stop in pairwise(cuts) for event in events.feed(stream[start:stop])]
     assert heard == ["\n".join(lines).encode() for lines in payloads]

@@ -1,6 +1,7 @@
 """Logging in to remote servers, and staying logged in."""
 
 import json
+import shlex
 import stat
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from urllib.parse import parse_qs
 
 import pytest
 from harness import LEGACY, error_of, eventually, json_of, text_of
-from remote_harness import Protected, free_port, redirect_of, visit
+from http_harness import free_port
+from remote_harness import Protected, redirect_of, visit
 
 URL_ELICITATION = {"elicitation": {"url": {}}}
 
@@ -63,9 +65,10 @@ def agree(params):
 
 
 def test_log_in_and_out(home, web, browser):
-    assert f"mcpgw login far -c {home.config}" in home.run("call", "far::echo", env=browser).stderr
+    advice = home.run("call", "far::echo", env=browser).stderr.partition("to run: ")[2]
+    assert shlex.split(advice)[-4:] == ["login", "far", "-c", str(home.config)]
     assert not web.seen("/register")
-    log_in(home, browser)
+    subprocess.run(shlex.split(advice), env=home.env | browser, check=True)
     done = home.run("call", "far::echo", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.stdout == "alice\n" and "pydantic" not in done.stderr
     path = token_file(home)
@@ -114,7 +117,7 @@ def test_a_declined_login(home, web):
     client = home.start(capabilities=URL_ELICITATION)
     client.answers["elicitation/create"] = {"action": "decline"}
     error = error_of(client.invoke("far::echo"))
-    assert error["code"] == "AUTH_REQUIRED" and "declined" in error["message"] and "mcpgw login far" in error["message"]
+    assert error["code"] == "AUTH_REQUIRED" and "declined" in error["message"] and " login far" in error["message"]
 
 
 def test_a_login_holds_up_nothing_and_is_not_timed(home, web):
@@ -130,7 +133,7 @@ def test_a_login_holds_up_nothing_and_is_not_timed(home, web):
 
 def test_only_a_call_opens_the_browser(home, web, browser):
     client = home.start(env=browser)
-    eventually(lambda: "mcpgw login far" in json.dumps(json_of(client.call("gateway_search", query="echo"))))
+    eventually(lambda: " login far" in json.dumps(json_of(client.call("gateway_search", query="echo"))))
     job = json_of(client.call("gateway_invoke_async", id="far::echo"))["jobId"]
     assert "AUTH_REQUIRED" in json.dumps(client.call("gateway_invoke_status", jobId=job, waitMs=20_000))
     assert not web.seen("/register")
@@ -164,6 +167,18 @@ def test_five_gateways_make_one_refresh(home, web, browser, known):
     assert len(web.grants("refresh_token")) == 1
 
 
+def test_a_gateway_that_is_stopped_during_a_refresh_keeps_the_new_token(home, web, browser):
+    log_in(home, browser)
+    expire(home, web)
+    web.delay = 1.5
+    client = home.start()
+    id = client.begin_invoke("far::echo")
+    eventually(lambda: web.grants("refresh_token"))
+    client.notify("notifications/cancelled", {"requestId": id})
+    client.close()
+    assert (user(home), len(web.grants("refresh_token"))) == ("alice", 1)
+
+
 def test_a_refresh_token_outlasts_restarts_and_replies_that_omit_it(home, web, browser):
     web.rotates = False
     log_in(home, browser)
@@ -184,7 +199,7 @@ def test_an_issuers_outage_loses_no_login_but_its_refusal_asks_for_one(home, web
     web.on.clear()
     web.refresh.clear()
     said = home.run("call", "far::echo").stderr
-    assert "AUTH_REQUIRED" in said and "invalid_grant" in said and "mcpgw login far" in said
+    assert "AUTH_REQUIRED" in said and "invalid_grant" in said and " login far" in said
 
 
 def test_two_names_on_one_url_are_two_accounts(home, web, browser):
@@ -209,7 +224,7 @@ def test_a_token_is_not_sent_to_a_changed_url(home, web, browser):
 def test_the_login_command_asks_for_the_scopes_that_a_call_lacked(home, web, browser):
     log_in(home, browser)
     web.needs = {"write"}
-    assert "mcpgw login far" in home.run("call", "far::echo").stderr
+    assert " login far" in home.run("call", "far::echo").stderr
     log_in(home, browser)
     assert user(home) == "alice"
 

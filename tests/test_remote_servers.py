@@ -5,7 +5,8 @@ import sys
 import provision
 import pytest
 from harness import ROOT, error_of, eventually, json_of, text_of
-from remote_harness import free_port, on_loopback, serving
+from http_harness import free_port
+from remote_harness import on_loopback, serving
 
 ADDRESSES = {"http": "http://127.0.0.1:{}/mcp", "sse": "http://127.0.0.1:{}/sse", "websocket": "ws://127.0.0.1:{}/ws"}
 
@@ -53,6 +54,18 @@ def test_progress_arrives_and_a_cancellation_reaches_the_server(home, sdk, era):
     eventually(lambda: json_of(client.invoke("far::cancellations")) == before + 1)
 
 
+def test_a_new_tool_is_heard_of(home, sdk):
+    home.configure({"far": {"url": sdk}})
+    client = home.start()
+    names = (f"grown{number}" for number in range(1000))
+
+    def heard():  # the server's own stream may open just after the first call
+        client.invoke("far::grow", name=next(names))
+        return "far::grown0" in client.search("grown0")
+
+    eventually(heard)
+
+
 def test_a_reply_past_the_limit_fails_that_call(home, sdk):
     home.configure({"far": {"url": sdk}}, limits={"message_mb": 1})
     client = home.start()
@@ -62,7 +75,7 @@ def test_a_reply_past_the_limit_fails_that_call(home, sdk):
 
 @pytest.mark.parametrize("name", ["old-http", "old-sse", "old-websocket", "everything-http", "current-http"])
 def test_a_restarted_server_is_reached_again(home, name):
-    (maker, transport), port = name.split("-"), free_port()
+    (maker, transport), port = name.split("-")()
     home.configure({"far": {"url": ADDRESSES[transport].format(port)}})
     client = home.start(capabilities={"elicitation": {}})
     client.answers["elicitation/create"] = {"action": "accept", "content": {"name": "Ada"}}

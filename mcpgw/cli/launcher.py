@@ -3,13 +3,13 @@
 import argparse
 import os
 import shlex
-import sys
 
 from msgspec.structs import replace
 
 from mcpgw.cli import UsageError
 from mcpgw.cli.common import source_of
 from mcpgw.config.plan import Plan
+from mcpgw.config.program import program
 
 
 def command_option(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def command_option(parser: argparse.ArgumentParser) -> None:
 
 def start_command(args: argparse.Namespace, plan: Plan) -> list[str]:
     if args.command is None:
-        words = [*_program(), "-c", plan.config_path, *(["--rules", plan.rules_path] if plan.rules_path else [])]
+        words = [*program(), "-c", plan.config_path, *(["--rules", plan.rules_path] if plan.rules_path else [])]
         # A config that was found can have another default surface than one that is named.
         named = replace(source_of(args), config=plan.config_path, rules=plan.rules_path, surfaces=()).load()
         surfaces = () if named.surfaces == plan.surfaces else plan.surfaces
@@ -27,14 +27,6 @@ def start_command(args: argparse.Namespace, plan: Plan) -> list[str]:
         words, surfaces = _split(args.command), args.surface or ()
     words += [word for surface in surfaces for word in ("--surface", surface)]
     return [*words, f"--agent={args.agent}"] if args.agent else words
-
-
-def _program() -> list[str]:
-    spec = sys.modules["__main__"].__spec__
-    if spec and spec.parent == "mcpgw":
-        return [sys.executable, "-m", "mcpgw"]
-    path = os.path.abspath(sys.argv[0])
-    return [sys.executable, path] if spec and not os.path.exists(path + ".exe") and path[-4:] != ".exe" else [path]
 
 
 def _split(command: str) -> list[str]:

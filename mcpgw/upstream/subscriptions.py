@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
@@ -21,6 +22,7 @@ class Subscriptions:
         self.listeners: dict[str, set[Listener]] = {}
         self._connection: Connection | None = None
         self._stream = 0  # the id of our `subscriptions/listen` request
+        self._pause = self._ended_at = 0.0
         self._acknowledged = asyncio.Event()
 
     def attach(self, connection: "Connection") -> None:
@@ -65,8 +67,10 @@ class Subscriptions:
                         listener(changed)
 
     def on_result(self, result: Raw) -> None:
-        """The server has ended the stream."""
-        asyncio.get_running_loop().call_later(1, self._reopen, self._connection, self._stream)
+        """The server has ended the stream. One that keeps doing so at once is asked less and less often."""
+        lasted, self._ended_at = monotonic() - self._ended_at - self._pause, monotonic()
+        self._pause = 1 if lasted > 10 else min(self._pause * 2 or 1, 300)
+        asyncio.get_running_loop().call_later(self._pause, self._reopen, self._connection, self._stream)
 
     def on_error(self, failure: Failure) -> None:
         self._acknowledged.set()

@@ -1,6 +1,7 @@
 """Streamable HTTP, in both eras: each message is a POST, and a request's reply comes back as JSON or as events."""
 
 import asyncio
+import re
 from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 SOCKETS = 256  # calls on the wire at once. More wait their turn, so that the process keeps file descriptors to spare.
 RESUMPTIONS = 3  # failures in a row to take up a reply's stream again
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+_NO_SESSION = re.compile(rb"(?i)session[- ](?:id|not found)|(?:invalid|unknown) session|not initialized")
 _OPTIONAL = ("server/discover", "subscriptions/listen")  # a server may refuse these in any way, and still work
 
 
@@ -218,19 +220,21 @@ class Http(Link):
         spawn(self.stop())
         return True
 
-    def _is_forgotten(self, error: Rejected) -> bool:
-        """The spec says 404. Servers built after the TypeScript SDK's example say 400."""
-        named = error.status == 400 and b"session" in error.body.lower()
-        said = error_in(error.body)
-        answered = said is not None and said.code not in (INVALID_REQUEST, -32000, -32001) and error.status == 400
-        return self._session_id is not None and (error.status == 404 or named) and not answered
+    def _is_forgotten(self, error: Rejected, id: Id | None = None) -> bool:
+        """The spec says 404, and servers on the TypeScript SDK say 400. The request's own error may have either."""
+        if self._session_id is None or error.status not in (400, 404):
+            return False
+        own = error_in(error.body, id) if id else None
+        if _NO_SESSION.search(error.body):
+            return own is None or own.code in (INVALID_REQUEST, -32000, -32001)
+        return error.status == 404 and own is None
 
     def _verdict(self, error: Exception, id: Id, method: str) -> Failure:
         connection = self.connection
         if isinstance(error, RpcError):
             return error
         if isinstance(error, Rejected) and not error.is_outage:
-            if self._is_forgotten(error):
+            if self._is_forgotten(error, id):
                 return self.forgotten()
             said = error_in(self.mask(error.body).encode(), id if error.status >= 500 else None)
             if said and said.code == HEADER_MISMATCH and method == "tools/call":

@@ -46,6 +46,7 @@ class Link:
         self._tasks: set[asyncio.Task[None]] = set()
         self._session: aiohttp.ClientSession | None = None
         self._proxy: str | None = None
+        self._credentials = Credentials(connection, remote) if remote.logs_in else None
         self._token: str | None = None
         self._moved: dict[URL, URL] = {}
 
@@ -66,7 +67,6 @@ class Link:
                 "Basic " + b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
             )
         self._headers |= {name.lower(): value for name, value in remote.headers.items()}
-        self._credentials = Credentials(self.connection, remote) if remote.logs_in else None
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_IDLE, ssl=tls, socket_factory=_socket),
             cookie_jar=aiohttp.CookieJar(unsafe=True),  # a load balancer's cookie keeps us with our session
@@ -80,6 +80,8 @@ class Link:
             task.cancel()
         if self._session:
             await self._session.close()
+        if self._credentials:
+            await self._credentials.settle()
 
     def hold(self, held: bool) -> None:
         self.flowing.clear() if held else self.flowing.set()
@@ -115,7 +117,8 @@ class Link:
         """Send with our credentials, and again only while the server turns the request away unread."""
         assert self._session
         headers = self._headers | headers
-        token = await self._credentials.token() if self._credentials else None
+        credentials = None if self.connection.peer.closed else self._credentials  # a farewell is worth no refresh
+        token = await credentials.token() if credentials else self._token
         redirects = rejections = 0
         while True:
             if token:
@@ -127,9 +130,9 @@ class Link:
                 if error.status in (307, 308) and redirects < _REDIRECTS:
                     self._moved[url] = _within_origin(target, error.headers.get("location", ""), error)
                     redirects += 1
-                elif self._credentials and error.challenge is not None:
+                elif credentials and error.challenge is not None:
                     rejections += 1
-                    token = await self._credentials.replace(token, error, give_up=rejections > _NEW_TOKENS)
+                    token = await credentials.replace(token, error, give_up=rejections > _NEW_TOKENS)
                 else:
                     raise
 

@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mcpgw.config.plan import Remote
+from mcpgw.config.program import program
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import GatewayError, RpcError
 from mcpgw.upstream.call import Call, Refused
@@ -55,6 +56,12 @@ class Credentials:
             raise await self._required("has rejected its login" if stored else "needs a login", error.challenge)
         return await self._renew(rejected, error.challenge)
 
+    async def settle(self) -> None:
+        """Wait for a refresh under way. Its old token is spent, so the new one must be stored before we exit."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(10), self._renewing:
+                pass
+
     async def _renew(self, rejected: str | None, challenge: str | None) -> str:
         try:
             async with self._renewing:
@@ -82,7 +89,7 @@ class Credentials:
 
     def _advice(self, what: str) -> str:
         connection = self._connection
-        command = shlex.join(["mcpgw", "login", connection.server.name, "-c", connection.plan.config_path])
+        command = shlex.join([*program(), "login", connection.server.name, "-c", connection.plan.config_path])
         return f"{connection.account(what)} Ask the user to run: {command}"
 
     async def _watch(self, instance: "Instance", known: str | None) -> None:
@@ -115,9 +122,8 @@ class Credentials:
             login = _logins[path]
             while not (login.done() or self._is_new(known)):
                 await asyncio.wait([login], timeout=0.5)
-            if not login.done():
-                login.cancel()
-            elif not login.cancelled() and (why := login.result()):
+            await asyncio.wait([login], timeout=2)  # it is finishing, unless the new token came from elsewhere
+            if not (login.cancel() or login.cancelled() or self._is_new(known)) and (why := login.result()):
                 raise GatewayError("AUTH_REQUIRED", self._advice(f"needs a login, which failed: {why}"))
         instance.forgive()
 

@@ -57,7 +57,8 @@ class TokenFile:
         self._name = _digest(name, remote.url)
         # Tokens that were issued for other settings are not ours, though `logout` removes them too.
         oauth = remote.oauth
-        self._account = _digest(oauth and (oauth.grant, oauth.issuer, oauth.client_id, sorted(oauth.scopes)))
+        secret = oauth and oauth.grant == "client_credentials" and oauth.client_secret  # there, it is the login
+        self._account = _digest(oauth and (oauth.grant, oauth.issuer, oauth.client_id, secret, sorted(oauth.scopes)))
         self._stamp: Stamp | None = None
         self._access: Access | None = None
 
