@@ -158,6 +158,13 @@ def test_a_torn_line_costs_only_itself(home):
     assert (done.returncode, "log:2: skipped" in done.stderr, "log:3: skipped" in done.stderr) == (1, True, True)
 
 
+@pytest.mark.parametrize("odd", [{"time": "2027-01-01T12:00:00"}, {"duration_ms": -5}, {"duration_ms": 1e308}])
+def test_an_impossible_value_is_reported(home, odd):
+    (home.path / "log").write_text(line(**odd))
+    done = home.run("audit", "log", "--stats", "--since", "2020-01-01", config=False)
+    assert (done.returncode, done.stderr.count("\n"), next(iter(odd)) in done.stderr) == (1, 1, True)
+
+
 def test_filters(home):
     now = datetime.now(UTC).isoformat()
     lines = [line(tool="0"), line(tool="1", agent="b", decision="deny"), line(tool="2", server="x", time=now)]

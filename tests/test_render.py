@@ -96,6 +96,7 @@ def test_write_keeps_the_rest_of_the_file(home, render, ending):
     block = render("--agent", "default").encode().replace(b"\n", ending)
     assert real.read_bytes() == before + ending * 2 + block + b"after\n\t"
     assert (link.is_symlink(), stat.S_IMODE(real.stat().st_mode)) == (True, 0o664)
+    real.write_bytes(real.read_bytes().replace(b"## MCP tools", b"\n## MCP tools "))  # as a formatter might
     inode = real.stat().st_ino
     render("--write", link, "--agent", "default", "--check")
     render("--write", link, "--agent", "default")

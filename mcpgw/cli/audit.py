@@ -27,6 +27,7 @@ LONGEST_LINE = 1 << 20
 MOST_GROUPS = 10_000  # a caller can make up names without end
 
 _FILTERS = ("agent", "server", "tool", "operation", "outcome")
+_NO_CALLS = ("gateway_describe", "gateway_invoke_async")  # they name a tool, but a job's call has a line of its own
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ENTRY = Decoder(Entry)
 
@@ -171,8 +172,7 @@ def _print_stats(entries: Iterable[Entry], as_json: bool) -> None:
     groups: dict[tuple[str | None, str], Series] = {}
     denied: Counter[tuple[str | None, str]] = Counter()
     for entry in entries:
-        # Reading a tool's definition is no call of it.
-        called = entry.tool and entry.server and entry.operation != "gateway_describe"
+        called = entry.tool and entry.server and (entry.operation not in _NO_CALLS or entry.decision == "deny")
         key = (entry.agent, f"{entry.server}::{entry.tool}" if called else entry.operation)
         if key not in groups:
             key = key if len(groups) < MOST_GROUPS else (None, "(all others)")

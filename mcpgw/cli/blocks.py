@@ -33,8 +33,14 @@ def merged(old: bytes, fresh: bytes, path: str) -> bytes:
         counts = f"has {len(spans)} marked blocks, and this format has {len(new_spans)}"
         raise UsageError(f"{path}: {counts}; use the --format that it was written with, or name a new file")
     for span, new_span in zip(spans[::-1], new_spans[::-1], strict=True):
-        lines[span] = new[new_span]
+        if _bare(lines[span]) != _bare(new[new_span]):
+            lines[span] = new[new_span]
     return b"".join(lines)
+
+
+def _bare(lines: list[bytes]) -> list[bytes]:
+    """Without what editors and formatters change: line endings, trailing spaces and blank lines."""
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def _spans(lines: list[bytes], path: str) -> list[slice]:

@@ -7,9 +7,9 @@ import stat
 from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from mcpgw.config.folders import state_dir
@@ -25,7 +25,7 @@ _BACKLOG = 16 << 20  # bytes of lines that are kept while the file cannot be wri
 
 
 class Entry(Struct, tag_field="v", tag=1, gc=False):
-    time: datetime
+    time: Annotated[datetime, Meta(tz=True)]
     agent: str | None
     pinned: bool
     operation: str
@@ -34,7 +34,7 @@ class Entry(Struct, tag_field="v", tag=1, gc=False):
     decision: Literal["allow", "deny"]
     rule: str | None
     outcome: str  # ok, tool_error, input_required, cancelled, error, or one of the gateway's codes
-    duration_ms: float
+    duration_ms: Annotated[float, Meta(ge=0, le=1e15)]
     arguments: tuple[str, ...]  # names, never values
 
 
