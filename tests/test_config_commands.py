@@ -95,7 +95,8 @@ def test_check_tells_mistakes_under_any_locale(home):
 
 
 def test_check_json_shows_references_and_no_secret(home):
-    local = {"command": "run --key canary", "args": ["canary"], "env": {"A": "${A}", "B": "${B:-canary}"}}
+    local = {"command": "run --key canary", "args": ["canary", "a${canary", "${A:+canary}"]}
+    local["env"] = {"A": "${A}", "B": "${B:-canary}"}
     remote = {
         "url": "https://example.com/canary?k=${A}",
         "headers": {"K": "canary"},

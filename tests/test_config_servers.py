@@ -138,6 +138,23 @@ servers:
     assert plan.mask("short --verbose https://example.com:8443") == "short --verbose https://example.com:8443"
 
 
+@pytest.mark.parametrize(
+    "value",
+    ['{"Authorization": "Bearer canary-1", "V": "2"}', "Server=db;Pwd=canary-1;Pool=5", "a=b password=canary-1 c=d"],
+)
+def test_a_secret_inside_a_value_is_masked(machine, value):
+    plan = machine.load({"servers": {"a": {"command": "run", "env": {"A": value}}}}, "c.json")
+    assert plan.mask("refused canary-1.") == "refused ***."
+
+
+def test_names_and_ordinary_words_are_not_masked(machine):
+    args = ["-e", "GITHUB_TOKEN", "filesystem", "${HOME}", "opensesame"]
+    entry = {"command": "docker", "args": args, "env": {"GITHUB_TOKEN": "x", "NODE_ENV": "production"}}
+    plan = machine.load({"servers": {"my-filesystem": entry}}, "c.json")
+    said = f"my-filesystem needs GITHUB_TOKEN in production, see {machine.home}/log: "
+    assert plan.mask(said + "opensesame") == said + "***"
+
+
 def test_a_value_cannot_add_a_header(machine):
     assert "line break" in machine.server("{url: 'http://h', headers: {A: '${V}'}}", V="a\r\nB: c").endpoint.reason
 

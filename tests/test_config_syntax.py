@@ -213,6 +213,7 @@ def test_a_mistake_is_named(machine, name, text, said):
         "{command: x, timeout_ms: hunter2hunter2}",
         "{command: x, env: {A: 'hunter2hunter2}}",
         "{command: TOKEN=hunter2hunter2 run}",
+        "{command: [TOKEN=hunter2hunter2, run]}",
         "{url: 'htp://h/?key=hunter2hunter2'}",
         "{url: 'http://h', headers: {Authorization:Bearer hunter2hunter2}}",
     ],

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mcpgw.config.discovery import starts_gateway_on
 from mcpgw.config.document import Document, encoded
 from mcpgw.config.environment import base_environment
-from mcpgw.config.masking import secrets_in, url_secrets
+from mcpgw.config.masking import url_secrets
 from mcpgw.config.plan import Local, Plan, ServerPlan
 from mcpgw.config.policy import compile_policy
 from mcpgw.config.problems import ConfigError, KeyPath, closest
@@ -70,7 +70,7 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
         http=config.http,
         limits=config.limits,
         debug=environ.get("GATEWAY_DEBUG", "").lower() in ("true", "1", "yes"),
-        secrets=secrets_in(secrets),
+        secrets=tuple(sorted(set(secrets))),
         config_path=document.path,
         rules_path=setup.rules.path if setup.rules else None,
         warnings=tuple(notices),

@@ -1,42 +1,63 @@
 """What counts as a secret, and how a definition is shown without any."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
+from mcpgw.config.environment import sounds_secret
 from mcpgw.config.schema import Server
 from mcpgw.config.variables import REFERENCE, rewrite
 
 SHORTEST = 8  # shorter values would blank out ordinary words
+_ORDINARY = frozenset(
+    """
+    production development localhost 127.0.0.1 readonly read-only disabled headless chromium critical
+    streamable-http application/json text/event-stream
+    """.split()  # noqa: SIM905
+)
 
 
-def secrets_in(values: Iterable[str]) -> tuple[str, ...]:
-    """Each value, and the parts of it that a server might print alone. The longest come first."""
-    found = set()
-    for value in {value for value in values if len(value) >= SHORTEST}:
-        if not (value.startswith("--") and re.fullmatch("[a-z-]+", value)):  # a bare option is no secret
-            found.add(value)
-        if "://" in value:
-            found.update(url_secrets(value))
-        if "=" in value:
-            found.add(value.partition("=")[2])  # --token=…
-        if " " in value:
-            found.add(value.rpartition(" ")[2])  # Bearer …
-        if "\n" in value:
-            found.update(value.splitlines())  # a key in PEM, which is logged line by line
-    return tuple(sorted(sorted(value for value in found if len(value) >= SHORTEST), key=len, reverse=True))
+def hidden_texts(values: Iterable[str], names: Iterable[str], paths: Iterable[str]) -> list[str]:
+    """What to take out of others' text, longest first.
+
+    The names and paths that the gateway shows anyway are spared: `-e GITHUB_TOKEN` must not blank out that word.
+    """
+    public = {word for name in set(names) for word in (name, *re.split(r"[\W_]", name))}
+    public |= {path[: end.start()] for path in set(paths) for end in re.finditer(r"[/\\]|$", path)}
+    parts = {part for value in values for part in _parts(value) if len(part) >= SHORTEST}
+    return sorted(parts - public - _ORDINARY, key=lambda part: (-len(part), part))
+
+
+def _parts(value: str) -> Iterator[str]:
+    """The value, and each piece of it that a server might print alone."""
+    if not re.fullmatch("--[a-z-]+", value):  # a bare option is no secret
+        yield value
+    if "://" in value:
+        yield from url_secrets(value)
+    yield value.partition("=")[2]  # --token=…
+    if " " in value:
+        yield value.rpartition(" ")[2]  # Bearer …
+    if "\n" in value:
+        yield from value.splitlines()  # a key in PEM, which is logged line by line
+    for name, setting in re.findall(r"\b(\w++)=([^;&\s]+)", value):  # Server=db;Password=…
+        if sounds_secret(name) or name.upper() == "PWD":
+            yield setting
+    for field in re.findall(r'":\s*+"([^"]+)"', value):  # {"Authorization": "Bearer …"}
+        yield from _parts(field)
 
 
 def url_secrets(url: str) -> list[str]:
-    """All of a URL but its origin: whole, in parts, and decoded."""
+    """All of a URL but its origin: whole, in parts, decoded, and its login as a Basic header carries it."""
     login, _, rest = _split(url)
     parts = [login, *login.split(":", 1), rest, *(part.split("=", 1)[-1] for part in re.split("[/?&#]", rest))]
-    if "%" in url:
-        from urllib.parse import unquote
+    if "%" in url or login:
+        from base64 import b64encode
+        from urllib.parse import unquote, unquote_to_bytes
 
         parts += [unquote(part) for part in parts]
+        parts += [b64encode(unquote_to_bytes(login if ":" in login else login + ":")).decode()]
     return parts
 
 
@@ -54,7 +75,16 @@ def _split(url: str) -> tuple[str, str, str]:
 
 def masked(text: str) -> str:
     """References as they were typed, and `***` for all else."""
-    return rewrite(text, REFERENCE, lambda match: re.sub(r"(?s):-.+", ":-***}", match[0]), lambda rest: rest and "***")
+    return rewrite(text, REFERENCE, _masked_reference, lambda rest: rest and "***")
+
+
+def _masked_reference(match: re.Match[str]) -> str:
+    if match["braced"] is None:
+        return match[0]
+    name, _, default = match["braced"].partition(":-")
+    if not (match["closed"] and re.fullmatch(r"/|\w*|(env|file|input):.+", name)):
+        return "***"  # more likely a password with `${` in it
+    return f"${{{name}:-***}}" if default else match[0]
 
 
 def masked_url(url: str) -> str:

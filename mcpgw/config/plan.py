@@ -1,9 +1,11 @@
 """The Plan: a config with everything resolved. The core reads nothing else, and a reload swaps it whole."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from mcpgw.config.masking import hidden_texts
 from mcpgw.config.policy import Policy
 from mcpgw.config.schema import Audit, Globs, Http, Jobs, Limits, OAuth, Results, Search, Surface
 
@@ -48,7 +50,7 @@ class ServerPlan(Struct, frozen=True):
     shared: bool = False
 
 
-class Plan(Struct, frozen=True):
+class Plan(Struct, frozen=True, dict=True):
     servers: dict[str, ServerPlan]  # the enabled ones, in the file's order
     agents: dict[str, Policy] | None  # None: there are no rules
     default_agent: str | None  # GATEWAY_DEFAULT_AGENT
@@ -62,7 +64,7 @@ class Plan(Struct, frozen=True):
     http: Http
     limits: Limits
     debug: bool
-    secrets: tuple[str, ...]  # what `mask` hides, longest first
+    secrets: tuple[str, ...]  # the values that `mask` hides
     config_path: str  # absolute; it also tells which stored jobs are this gateway's
     rules_path: str | None
     warnings: tuple[str, ...]
@@ -70,7 +72,7 @@ class Plan(Struct, frozen=True):
 
     def mask(self, text: str) -> str:
         """Others' text, such as a server's stderr, with our secrets taken out."""
-        for secret in self.secrets:
+        for secret in self._hidden:
             text = text.replace(secret, "***")
         return text
 
@@ -81,3 +83,13 @@ class Plan(Struct, frozen=True):
         if isinstance(value, list):
             return [self.mask_data(item) for item in value]
         return self.mask(value) if isinstance(value, str) else value
+
+    @cached_property
+    def _hidden(self) -> list[str]:
+        names, paths = [*self.variables, *(self.agents or ())], [self.config_path]
+        for server in self.servers.values():
+            names += [server.name, server.label]
+            if isinstance(server.endpoint, Local):
+                names += server.endpoint.env
+                paths += [server.endpoint.cwd, server.endpoint.env.get("HOME", "")]
+        return hidden_texts(self.secrets, names, paths)

@@ -117,6 +117,8 @@ class ServerCompiler:
         server, host, expand = self._server, self._host, self.variables.expand
         cwd = self.variables.expand_path(server.cwd) if server.cwd else host.cwd
         program, *words = self._words(cwd)
+        if "=" in program and program.partition("=")[0].isidentifier():
+            self._error("starts by setting a variable; put that under `env`", "command")
         program = expand(host.untilde(program))
         # A variable may hold a whole command line, of which only the first word may be shown.
         whole = " " not in program or _is_path(os.path.join(cwd, program))
@@ -161,9 +163,7 @@ class ServerCompiler:
         except ValueError:
             self._error("a quote is not closed; write a list: [program, first argument, …]", "command")
             return words
-        if split and re.match(r"\w+=", split[0]):
-            self._error("starts by setting a variable; put that under `env`", "command")
-        elif any(re.fullmatch(r"&&?|\|\|?|;|<|2?>.*", word) for word in split):
+        if any(re.fullmatch(r"&&?|\|\|?|;|<|2?>.*", word) for word in split):
             self._error('is not run by a shell; write [sh, -c, "the whole line"]', "command")
         return split or [""]
 

@@ -73,8 +73,8 @@ class Reloader:
                 self._apply(plan)
                 log.info("reloaded %s", plan.config_path)
         except Exception as error:  # nothing in a file may end a running gateway
-            self._last_error = self._plan.mask(str(error))
             unexpected = not isinstance(error, ConfigError)
+            self._last_error = self._plan.mask(str(error)) if unexpected else str(error)
             log.error("the last good config stays in force: %s", self._last_error, exc_info=unexpected)
             return
         for warning in plan.warnings:
