@@ -1,6 +1,5 @@
 """The official conformance suite's client scenarios, with the gateway as the client."""
 
-import re
 import shlex
 import subprocess
 import sys
@@ -57,8 +56,4 @@ def test_scenario(revision, scenario, home):
         text=True,
     )
     report = done.stdout + done.stderr
-    if scenario == "sse-retry":  # it also marks a late reconnection, which tells only of the machine's load
-        assert not re.search(r"reconnected too early|(graceful-reconnect|last-event-id)\] \S*(FAILURE|WARNING)", report)
-        assert "client-sse-retry-timing" in report, report
-    else:
-        assert done.returncode == 0 and " 0 failed, 0 warnings" in report, report
+    assert done.returncode == 0 and " 0 failed, 0 warnings" in report, report

@@ -14,9 +14,9 @@ from itertools import pairwise
 
 import pytest
 from harness import META, MODERN, error_of, eventually, json_of, text_of
+from http_harness import free_port
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from http_harness import free_port
 from remote_harness import Web
 
 from mcpgw.upstream.remote.events import Events

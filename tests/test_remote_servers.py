@@ -75,7 +75,7 @@ def test_a_reply_past_the_limit_fails_that_call(home, sdk):
 
 @pytest.mark.parametrize("name", ["old-http", "old-sse", "old-websocket", "everything-http", "current-http"])
 def test_a_restarted_server_is_reached_again(home, name):
-    (maker, transport), port = name.split("-")()
+    (maker, transport), port = name.split("-"), free_port()
     home.configure({"far": {"url": ADDRESSES[transport].format(port)}})
     client = home.start(capabilities={"elicitation": {}})
     client.answers["elicitation/create"] = {"action": "accept", "content": {"name": "Ada"}}

@@ -71,6 +71,7 @@ class Link:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_IDLE, ssl=tls, socket_factory=_socket),
             cookie_jar=aiohttp.CookieJar(unsafe=True),  # a load balancer's cookie keeps us with our session
             timeout=aiohttp.ClientTimeout(connect=CONNECT),
+            read_bufsize=1 << 20,
             middlewares=[_reject_failures],
             proxy=self._proxy,
         )
