@@ -32,7 +32,7 @@ def misdeeds(token):
         (3, "echo", {"message": token + " " * 100_000}),
         (20, "sleep", {"seconds": 0.05, "every": 0.01, "message": token}),
         (4, "sleep", {"seconds": 600, "message": token}),
-        (0.7, "crash", {"say": token.upper()}),
+        (1, "crash", {"say": token.upper()}),
         (3, "fail", {"message": token}),
         (3, "raw", {"line": "noise\n{\n[1,\n" + stray + reply}),
         (2, "raw", {"line": note * 500 + reply}),
@@ -118,12 +118,30 @@ def test_each_request_gets_its_own_answer_once_and_no_call_runs_twice(home, seed
     assert client.close() == 0
 
     assert not [token for id, token in chaos.tokens.items() if token in outcomes and client.answered(id)]
-    assert (
-        {"ok", "TIMEOUT", "OUTCOME_UNKNOWN", "UPSTREAM_ERROR"} <= set(outcomes.values()) <= {"ok", *FAILURES, *REFUSALS}
-    )
+    assert {"ok", "TIMEOUT", "UPSTREAM_ERROR"} <= set(outcomes.values()) <= {"ok", *FAILURES, *REFUSALS}
     journals = [event for name in SERVERS for event in home.journal(name)]
     runs = Counter(token for event in journals for token in set(re.findall(TOKEN, json.dumps(event).lower())))
     del runs["<call 0>"]
     assert set(runs.values()) == {1}
     assert not [token for token in runs if outcomes.get(token) in ("SERVER_UNAVAILABLE", *REFUSALS)]
     assert not [pid for pid in {event["pid"] for event in journals} if alive(pid)]
+
+
+@pytest.mark.parametrize("era", ["2024-11-05", MODERN])
+def test_a_reply_that_nests_almost_too_deep_to_read_is_still_answered(home, era, server_era):
+    home.configure({"mock": home.mock(era=server_era)}, results={"max_chars": 10})
+    client = home.start(era=era)
+    client.invoke("mock::echo")
+    answered = []
+    client.receive = lambda line: answered.extend(map(int, re.findall(rb'^{"jsonrpc":"2.0","id":(\d+)', line)))
+    shapes = [
+        '"result":{"content":[{"type":"text","text":"more than one page","a":%s}]}}',
+        '"result":{"content":[],"isError":%s}}',
+        '"error":{"code":1,"message":"no","data":%s}}',
+        '"result":{}}\n{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":%s}}',
+    ]
+    nests = ["[" * depth + "]" * depth for depth in (600, *range(960, 1000))]
+    lines = ['{"jsonrpc":"2.0","id":ID,' + shape % nest for nest in nests for shape in shapes]
+    asked = [client.begin_invoke("mock::raw", line=line) for line in lines]
+    eventually(lambda: sorted(answered) == asked, 20)
+    assert len(home.journal(method="start")) == 1

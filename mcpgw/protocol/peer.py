@@ -22,6 +22,7 @@ log = logging.getLogger("mcpgw")
 
 CANCELLED = "notifications/cancelled"
 OVERSIZE = "the message is larger than limits.message_mb; send or ask for less, or raise that limit"
+TOO_DEEP = GatewayError("LIMIT_EXCEEDED", "the message nests too deep")
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[^"\\]{0,200}")\s*'
 _OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*'
 _LEADING_ID = rb"\s*\{\s*(?:%b,\s*)*%b[,}]" % (_OTHER, _ID)
@@ -173,7 +174,7 @@ class Peer:
             self._replied(message)
             return False
         if method is not None and id is UNSET:
-            with suppress(DecodeError):  # there is nobody to tell of a malformed notification
+            with suppress(DecodeError, RecursionError):  # there is nobody to tell of a malformed notification
                 if method != CANCELLED:
                     self._handler.on_notification(method, message.params, parent)
                 elif cancelled := self.owed.get(wire.decode(message.params, _CANCELLATION).requestId):
@@ -199,10 +200,13 @@ class Peer:
             if message.error:
                 self._lost(_error_of(message))
         elif (waiter := self.awaited.pop(id, None)) is not None:
-            if wire.opens_with(message.result) == "{":
-                waiter.on_result(message.result)
-            else:
-                waiter.on_error(_error_of(message))
+            try:
+                if wire.opens_with(message.result) == "{":
+                    waiter.on_result(message.result)
+                else:
+                    waiter.on_error(_error_of(message))
+            except RecursionError:  # what could just be read may be too deep to open further down the stack
+                waiter.on_error(TOO_DEEP)
             if self._suspects:
                 self._clear(id)
 
@@ -215,7 +219,7 @@ class Peer:
                 if items := wire.decode(frame, _ITEMS):
                     return _Batch(channel).run(self, items, parent)
         if isinstance(error, RecursionError):
-            return self._refuse(frame, INVALID_REQUEST, GatewayError("LIMIT_EXCEEDED", "it nests too deep"), channel)
+            return self._refuse(frame, INVALID_REQUEST, TOO_DEEP, channel)
         if self._on_noise and (start := re.search(_ENVELOPE, frame)):
             # A reply may follow a banner on its line, or hold NaN or bad UTF-8.
             with suppress(DecodeError, RecursionError):
@@ -285,7 +289,7 @@ _CANCELLATION, _ERROR, _ITEMS = Decoder(_Cancellation), Decoder(_Error), Decoder
 def _error_of(message: Incoming) -> RpcError:
     try:
         error = wire.decode(message.error, _ERROR)
-    except DecodeError:
+    except (DecodeError, RecursionError):
         return RpcError(INTERNAL_ERROR, "the reply has neither a result object nor a well-formed error")
     return RpcError(error.code, error.message, error.data or None)
 

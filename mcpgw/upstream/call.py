@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import Code, Failure, GatewayError, RpcError
+from mcpgw.protocol.peer import TOO_DEEP
 from mcpgw.protocol.wire import Result
 from mcpgw.upstream.loop import spawn
 
@@ -108,7 +109,10 @@ class Call(Struct, eq=False):
                 self.connection.release(self)
             if self.task and self.task is not asyncio.current_task():
                 self.task.cancel()
-            self.finish(result, failure)
+            try:
+                self.finish(result, failure)
+            except RecursionError:
+                self.finish(None, TOO_DEEP)
 
     async def ask(self, method: str, params: dict[str, Any]) -> Result:
         self.questions += 1
