@@ -1,10 +1,13 @@
-"""A result as one run of text that can be read from any offset. An offset counts the characters of all its blocks.
+"""A result as one run of text that can be read from any offset.
 
+An offset counts the characters of its text blocks and embedded text resources.
 A block without text comes on the page that holds its place. `structuredContent` usually repeats the whole text, so it
 has the last page to itself.
 """
 
 import json
+from bisect import bisect_left
+from itertools import accumulate
 from typing import Any
 
 from msgspec import Raw
@@ -14,12 +17,26 @@ from mcpgw.protocol.errors import GatewayError
 from mcpgw.protocol.wire import Result
 
 
+class Block:
+    """Opened once, so that a page costs its own size and not the result's."""
+
+    def __init__(self, raw: Raw) -> None:
+        self.raw, self._fields = raw, _object(raw)
+        self._resource = {} if "text" in self._fields else _object(self._fields.get("resource", wire.ABSENT))
+        text = (self._resource or self._fields).get("text", wire.ABSENT)
+        # The standard library keeps half a surrogate pair as it is.
+        self.text: str = json.loads(bytes(text)) if wire.opens_with(text) == '"' else ""
+
+    def cut(self, start: int, end: int) -> dict[str, Any]:
+        text = {"text": Raw(json.dumps(self.text[start:end], ensure_ascii=False).encode(errors="backslashreplace"))}
+        return self._fields | ({"resource": self._resource | text} if self._resource else text)
+
+
 class Pages:
     def __init__(self, result: Result | bytes) -> None:
         self._fields = dict(wire.members(result))
-        content = self._fields.pop("content", None)
-        self._blocks = [(block, _text_of(block)) for block in _blocks(content)]
-        self.chars = sum(len(text) for _, text in self._blocks)
+        self._blocks = [Block(raw) for raw in _blocks(self._fields.pop("content", None))]
+        *self._starts, self.chars = accumulate((len(block.text) for block in self._blocks), initial=0)
 
     def page(self, status: dict[str, Any], offset: int, size: int | None) -> dict[str, Any]:
         """The status block, and after it the result's own."""
@@ -27,9 +44,9 @@ class Pages:
             raise GatewayError("INVALID_ARGUMENTS", f"offset is past the end of the result, which is at {self.chars}")
         fields, end = self._fields, min(offset + (size or self.chars), self.chars)
         if (offset, end) == (0, self.chars):
-            blocks: list[Any] = [block for block, _ in self._blocks]
+            blocks: list[Any] = [block.raw for block in self._blocks]
         else:
-            blocks, continued = self._between(offset, end)
+            blocks, continued = self._between(offset, end) if offset < end else ([], False)
             status = status | {"offset": offset, "chars": self.chars} | ({"continued": True} if continued else {})
             if offset < end:
                 fields = {key: value for key, value in fields.items() if key != "structuredContent"}
@@ -46,15 +63,13 @@ class Pages:
 
     def _between(self, offset: int, end: int) -> tuple[list[Any], bool]:
         """The blocks of a page, and whether the first is the rest of one that began before it."""
-        blocks: list[Any] = []
-        at, continued = 0, False
-        for block, text in self._blocks if offset < end else ():
-            start, at = at, at + len(text)
-            if not text and (offset <= start < end or start == end == self.chars):
-                blocks.append(block)
-            elif text and start < end and at > offset:
-                continued |= start < offset
-                blocks.append(_with_text(block, text[max(offset - start, 0) : end - start]))
+        first = bisect_left(self._starts, offset)
+        continued = self._starts[first : first + 1] != [offset]
+        span = slice(first - continued, bisect_left(self._starts, end) if end < self.chars else None)
+        blocks = [
+            block.cut(max(offset - start, 0), end - start) if block.text else block.raw
+            for start, block in zip(self._starts[span], self._blocks[span], strict=True)
+        ]
         return blocks, continued
 
 
@@ -66,19 +81,5 @@ def _blocks(content: Raw | None) -> list[Raw]:
     return wire.items(content)
 
 
-def _text_of(block: Raw) -> str:
-    """Of a text block or an embedded text resource. The standard library keeps half a surrogate pair as it is."""
-    fields = _object(block)
-    text = fields.get("text") or _object(fields.get("resource", wire.ABSENT)).get("text", wire.ABSENT)
-    return json.loads(bytes(text)) if wire.opens_with(text) == '"' else ""
-
-
-def _with_text(block: Raw, text: str) -> dict[str, Any]:
-    fields = wire.members(block)
-    if "text" not in fields:
-        return fields | {"resource": _with_text(fields["resource"], text)}
-    return fields | {"text": Raw(json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace"))}
-
-
-def _object(value: Raw) -> dict[str, Raw]:
+def _object(value: Raw) -> dict[str, Any]:
     return wire.members(value) if wire.opens_with(value) == "{" else {}
