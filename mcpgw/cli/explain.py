@@ -12,7 +12,7 @@ from mcpgw.cli import UsageError
 from mcpgw.cli.common import json_option, print_json, print_table, printable
 from mcpgw.cli.oneshot import with_gateway
 from mcpgw.config.policy import Kind, Verdict, arg_rules
-from mcpgw.core.arguments import as_text, read, unquote_containers
+from mcpgw.core.arguments import read, unquote_containers
 from mcpgw.core.gateway import Gateway
 from mcpgw.core.view import View
 from mcpgw.protocol.errors import GatewayError
@@ -60,7 +60,7 @@ async def _judge(gateway: Gateway, args: argparse.Namespace) -> Row:
         tool = view.offered.get(server, {}).get(name)
         if tool and given:
             unquote_containers(given, tool, view.plan.limits.nesting)
-        verdict = view.verdict(server, kind, name, None if given is None else as_text(given))
+        verdict = view.verdict(server, kind, name, given)
         if server not in view.listings:
             notes["unavailable"] = f"its tools are not known: {gateway.catalog.trouble(server)}"
         elif tool is None:

@@ -6,9 +6,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, Literal, Protocol, get_args
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from mcpgw.config.schema import Agent, Globs
+from mcpgw.protocol import wire
 
 Kind = Literal["tools", "resources", "prompts"]
 
@@ -107,7 +108,7 @@ def decide(
     kind: Kind | None = None,
     name: str = "",
     facts: Facts | None = None,
-    arguments: Mapping[str, object] | None = None,
+    arguments: Mapping[str, Raw] | None = None,
 ) -> Verdict:
     """May this agent use the server or, given `kind` and `name`, that thing on it?
 
@@ -141,10 +142,10 @@ def decide(
     return (arguments is not None and breach(limits, tool, arguments)) or Verdict(True, grant)
 
 
-def breach(limits: Iterable[ArgRule], tool: ToolFacts | None, arguments: Mapping[str, object]) -> Verdict | None:
+def breach(limits: Iterable[ArgRule], tool: ToolFacts | None, arguments: Mapping[str, Raw]) -> Verdict | None:
     """The last step of `decide`, and the only one that is taken anew for each call.
 
-    `arguments` holds each scalar as text. Some servers read keys in any case, so every spelling is checked.
+    Some servers read keys in any case, so every spelling is checked.
     """
     for limit in limits:
         if tool and limit.parameter in tool.parameters and limit.parameter not in arguments:
@@ -184,8 +185,13 @@ def _limited(policy: Policy, server: str) -> bool:
     return policy.read_only or any(matches(server, rule.server) for rule in limits)
 
 
-def _is_listed(value: object, values: Globs) -> bool:
-    return isinstance(value, str) and (value in values or any(_within(value, glob) for glob in values))
+def _is_listed(value: Raw, values: Globs) -> bool:
+    """A scalar is compared as it was written. Null is not one, since it means that the value is left out."""
+    first = wire.opens_with(value)
+    if first in "{[n":
+        return False
+    text = wire.plain(value) if first == '"' else bytes(value).decode()
+    return text in values or any(_within(text, glob) for glob in values)
 
 
 def _within(value: str, pattern: str) -> bool:

@@ -51,16 +51,6 @@ def check_required(arguments: Arguments, tool: Tool) -> None:
             raise GatewayError("INVALID_ARGUMENTS", why, schema=wire.members(tool.definition).get("inputSchema"))
 
 
-def as_text(arguments: Arguments) -> dict[str, str | None]:
-    """What rules compare: a scalar as it was written. None for all else, and for null, which leaves a value out."""
-
-    def text(value: Raw) -> str | None:
-        first = wire.opens_with(value)
-        return None if first in "{[n" else wire.plain(value) if first == '"' else bytes(value).decode()
-
-    return {name: text(value) for name, value in arguments.items()}
-
-
 def _unquoted(string: Raw) -> bytes:
     text: str = wire.plain(string)
     data = text.encode().strip()

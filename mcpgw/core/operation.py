@@ -114,7 +114,7 @@ class Operation(Call, kw_only=True):
         if route.tool and self.arguments is not None:
             if route.tool.containers:
                 arguments.unquote_containers(self.arguments, route.tool, view.plan.limits.nesting)
-            if route.limits and (denial := breach(route.limits, route.tool, arguments.as_text(self.arguments))):
+            if route.limits and (denial := breach(route.limits, route.tool, self.arguments)):
                 self.require(denial)
         return route
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
+from msgspec import Raw
+
 from mcpgw.catalog.listing import Listing, Tool
 from mcpgw.config.plan import Plan, ServerPlan
 from mcpgw.config.policy import Facts, Kind, Policy, Verdict, decide
@@ -62,7 +64,7 @@ class View:
         server: str,
         kind: Kind | None = None,
         name: str = "",
-        arguments: Mapping[str, object] | None = None,
+        arguments: Mapping[str, Raw] | None = None,
         by_name: bool = False,
     ) -> Verdict:
         """`by_name` judges without the catalog, so it may allow what the tool's definition will rule out."""

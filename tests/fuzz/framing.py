@@ -15,6 +15,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["mcpgw"]):
+    from mcpgw.config.policy import ArgRule, breach
     from mcpgw.core import arguments
     from mcpgw.core.jobs.paging import Pages
     from mcpgw.core.operation import _outcome
@@ -59,7 +60,7 @@ class Conversation:
     def on_request(self, request):
         with suppress(GatewayError):
             given = arguments.read(request.params, 3)
-            self.send([given, arguments.as_text(given)])
+            self.send([given, [breach([ArgRule("", "*", "*", name, ("a*",))], None, given) for name in given]])
         if request.method != "hold":
             request.reply({"params": request.params or None})
 
