@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -76,6 +77,8 @@ def test_no_secret_comes_out(home, address):
     failures += [client.invoke("mock::crash", say="canary-env-file")]
     failures += [client.invoke(f"{server}::any", secret="canary-argument") for server in failing]
     said += map(error_of, failures)
+    job = json_of(client.call("gateway_invoke_async", id="dies::any", args={"secret": "canary-argument"}))
+    said += [client.call("gateway_invoke_status", jobId=job["jobId"], waitMs=20_000)]
     said += [json_of(client.call("get_gateway_status")), json_of(client.call("list_servers", include_metadata=True))]
     client.close()
     assert "'KEY': '***'" in error_of(failures[5])["message"]  # the server's words did get through
@@ -93,3 +96,4 @@ def test_no_secret_comes_out(home, address):
         said += [done.stdout, done.stderr]
     for text in [*map(json.dumps, said), *client.stderr.splitlines(), *map(json.dumps, home.audit())]:
         assert "canary" not in text
+        assert b64encode(b"user:canary-password").decode() not in text
