@@ -120,6 +120,8 @@ def test_claude_codes_own_file_has_a_part_for_the_project(machine):
     here = {"mcpServers": {"c": {"command": "c"}}, "disabledMcpServers": ["b"]}
     tree = {"mcpServers": {"a": A, "b": B}, "projects": {str(machine.cwd): here, "/other": {"mcpServers": {"d": A}}}}
     assert list(machine.load(tree, "~/.claude.json").servers) == ["a", "c"]
+    del tree["mcpServers"]  # as `claude mcp add` leaves it
+    assert list(machine.load(tree | {"numStartups": 3}, "~/.claude.json").servers) == ["c"]
 
 
 @pytest.mark.parametrize(
@@ -152,6 +154,7 @@ def test_what_cannot_be_honoured(machine, tree, said):
     [
         (".mcp.json", "mcpServers", "$A v v"),
         ("settings.json", "mcpServers", "v v {env:A}"),
+        ("cline_mcp_settings.json", "mcpServers", "$A v v"),
         ("claude_desktop_config.json", "mcpServers", "$A ${A} {env:A}"),
         ("opencode.json", "mcp", "$A ${A} v"),
         ("config.json", None, "$A ${A} v"),
@@ -184,3 +187,19 @@ def test_rules_in_their_files_are_read_and_strictly(machine):
     assert (
         "did you mean `disabled`?" in machine.load({"mcpServers": {"a": A | {"disable": True}}}, "c.json").warnings[0]
     )
+
+
+@pytest.mark.parametrize("root", ["mcpServers", "mcp", "context_servers"])
+def test_rules_are_never_passed_over(machine, root):
+    assert machine.load({root: {"a": A}, "agents": {"me": {"read_only": True}}}, "c.json").agents["me"].read_only
+    for name in ("agent", "Agents", "rules"):
+        assert "did you mean `agents`?" in machine.refusal({root: {"a": A}, name: {"me": {"deny": {}}}}, "c.json")
+    theirs = {"agent": {"plan": {"tools": {}}}, "permissions": {"allow": ["x"]}, "flags": {"x": {"allow": 1}}}
+    assert machine.load({root: {"a": A}, **theirs}, "c.json").agents is None
+
+
+def test_our_keys_work_in_their_files_and_a_strange_tool_list_is_told(machine):
+    servers = {"a": A | {"scope": "shared"}, "b": B | {"scope": "user", "blockedTools": ["x"]}}
+    plan = machine.load({"mcpServers": servers}, "c.json")
+    assert [server.shared for server in plan.servers.values()] == [True, False]
+    assert [warning.split(": ")[1] for warning in plan.warnings] == ["mcpServers.b.blockedTools"]

@@ -187,6 +187,9 @@ def test_several_mistakes_are_told_at_once(machine, name):
         ("c.yaml", "agents:\n  a:\n    read_only:\n", "read_only: must be true or false, but has no value"),
         ("c.yaml", "surface: serch", "one of `browse`, `direct`, `search`"),
         ("c.json", '```json\n{"servers": {}}\n```', "Markdown fence"),
+        ("c.json", '"mcpServers": {}', "one pair of { }"),
+        ("c.toml", "model = 'x'\ntheme = 'y'", "c.toml:1: nothing here is for mcpgw"),
+        ("c.yaml", "model: x\nsevrers: {}", "did you mean `servers`?"),
         ("c.json", "{“servers”: {}}", "curly"),
         ("c.json", '{"servers": {"a":\n{"command": "C:\\Users"}}}', "c.json:2: not valid JSON: Invalid \\escape"),
         ("c.json", '{"servers": {"a": {"command": "\\ud800"}}}', "surrogate"),
@@ -234,6 +237,8 @@ PAST_A_LIMIT = {
     "closed.json": ('{"x-a": ' + "[" * 70 + "]" * 70 + "}", "64 levels"),
     "deep.toml": ("a = " + "[" * 10**6, "64 levels"),
     "dotted.toml": ("a." * 10**6 + "a = 1", "64 levels"),
+    "pairs.json": ({"mcp": {n: {} for n in range(400)}, "tools": dict.fromkeys(range(400), False)}, "100,000"),
+    "line.yaml": ("servers: {a: {command: run " + "x" * 400_000 + "}}", "32,000 characters"),
     "many.json": (json.dumps({"servers": {str(n): {} for n in range(5000)}}), "and 4980 more"),
 }
 

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from mcpgw.config.document import Document
-from mcpgw.config.problems import KeyPath, plain
+from mcpgw.config.problems import KeyPath, closest, plain
 from mcpgw.config.schema import Config, Server
-from mcpgw.config.variables import Host, fix_folder, literal, map_text, rewrite
+from mcpgw.config.variables import Host, fix_folders, literal, map_text, rewrite
 
 Tree = dict[str, Any]
 
@@ -31,8 +31,8 @@ CODEX = Dialect("Codex CLI", "mcp_servers", _NO_VARIABLES)
 ZED = Dialect("Zed", "context_servers", _NO_VARIABLES, ("timeout_ms", 1000))
 FLAT = Dialect("eznix86/mcp-gateway", None, r"\{env:\w+\}|<env:\w+>|\$<\w+>")
 
-# Their keys, and ours. Our own may be used in their files too, but for `scope`, which some use for something else.
-_KEYS = {key: key for key in Server.__struct_fields__ if key != "scope"} | {
+# Their keys, and ours. Our own may be used in their files too.
+_KEYS = {key: key for key in Server.__struct_fields__} | {
     "environment": "env",
     "envFile": "env_file",
     "env_vars": "inherit_env",
@@ -49,11 +49,14 @@ _KEYS = {key: key for key in Server.__struct_fields__ if key != "scope"} | {
 }
 _SECONDS = {"startup_timeout_sec": "startup_timeout_ms", "tool_timeout_sec": "timeout_ms"}
 _OAUTH_KEYS = {plain(key): key for key in ("client_id", "client_secret", "redirect_uri", "scopes", "issuer", "grant")}
+_SLIPS = {plain(key).rstrip("sd"): key for key in (*_KEYS, "disabled")}
 _REFUSED = {
     "headersHelper": "mcpgw runs no `headersHelper`; write `headers`, with ${VARIABLE} or ${file:PATH} for the secret",
     "sandboxEnabled": "mcpgw has no sandbox; remove `sandboxEnabled`, or make the command start a container",
 }
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed")
+_RULE_KEYS = {"allow", "deny", "read_only", "rate_limit"}
+MAX_PAIRS = 100_000  # of a server and a pattern that switches tools off on any server
 
 
 class Adapted(Struct, frozen=True):
@@ -72,13 +75,14 @@ def _recognise(document: Document) -> Dialect | None:
     tree, name = document.tree, os.path.basename(document.path).lower()
     # A section is told from a flat file's server of the same name by what it holds.
     sections = {key for key, value in tree.items() if key != "$schema" and not _is_entry(value)}
-    if "mcpServers" in sections and "servers" not in sections:
+    in_projects = "mcpServers" in _inner_keys(tree.get("projects"))  # in ~/.claude.json
+    if ("mcpServers" in sections or in_projects) and "servers" not in sections:
         if re.search("claude.desktop", name) or "globalShortcut" in tree:
             return DESKTOP
-        by_keys = "mcp" in tree or any("httpUrl" in _mapping(entry) for entry in _mapping(tree["mcpServers"]).values())
-        return GEMINI if by_keys or name.endswith("settings.json") or "gemini" in name else MCP_SERVERS
+        by_keys = "mcp" in tree or "httpUrl" in _inner_keys(tree.get("mcpServers"))
+        return GEMINI if by_keys or name == "settings.json" or "gemini" in name else MCP_SERVERS
     if "servers" in sections:
-        typed = any(_mapping(entry).keys() & {"type", "envFile"} for entry in _mapping(tree["servers"]).values())
+        typed = _inner_keys(tree["servers"]) & {"type", "envFile"}
         alone = document.syntax == "json" and sections <= {"servers", "inputs", "sandbox"}
         return VS_CODE if alone and (typed or len(sections) > 1 or name == "mcp.json") else None
     for dialect in (CODEX, ZED, OPENCODE):
@@ -93,6 +97,10 @@ def _is_entry(value: Any) -> bool:
 
 def _mapping(value: Any) -> Tree:
     return value if isinstance(value, dict) else {}
+
+
+def _inner_keys(section: Any) -> set[str]:
+    return {key for entry in _mapping(section).values() for key in _mapping(entry)}
 
 
 def _list(value: Any) -> list[Any]:
@@ -112,24 +120,34 @@ class _Adapter:
         self._project = parent if folder in _PROJECT_FOLDERS and parent != host.home else None
         self._cwd = host.cwd
         self._here = _mapping(_mapping(self._tree.get("projects")).get(host.cwd))  # in ~/.claude.json
+        self._off, self._only, self._hidden = _switches(self._tree if dialect.root else {}, self._here, dialect)
 
     def adapt(self) -> Adapted:
         dialect, tree, root = self._dialect, self._tree, self._dialect.root
-        entries = tree[root] if root else {key: value for key, value in tree.items() if key != "$schema"}
+        entries = tree.get(root, {}) if root else {key: value for key, value in tree.items() if key != "$schema"}
         self._document.origins["servers",] = base = (root,) if root else ()
         if isinstance(entries, dict):
             placed: dict[str, tuple[KeyPath, Any]] = {name: (base, entry) for name, entry in entries.items()}
             for name, entry in _mapping(self._here.get("mcpServers")).items():
                 placed[name] = ("projects", self._cwd, "mcpServers"), entry
+            if len(placed) * len(self._hidden) > MAX_PAIRS:
+                raise self._document.refuse(
+                    None, f"servers times switched-off tools is over the limit of {MAX_PAIRS:,}"
+                )
             entries = {name: self._server(name, (*at, name), entry) for name, (at, entry) in placed.items()}
-        ours = {"servers": entries}
-        if dialect is MCP_SERVERS:
-            ours |= {key: tree[key] for key in Config.__struct_fields__ if key in tree and key != "servers"}
-        elif root and any(
-            _mapping(rules).keys() & {"allow", "deny"} for rules in _mapping(tree.get("agents")).values()
-        ):
-            ours |= {key: tree[key] for key in ("agents", "defaults") if key in tree}  # rules are never passed over
+        ours = {"servers": entries} | (self._our_sections() if root else {})
         return Adapted(ours, dialect.name, self._refusals, root == "mcpServers")
+
+    def _our_sections(self) -> Tree:
+        """Rules are never passed over, even under a misspelled name, which is then reported."""
+        others = {key: value for key, value in self._tree.items() if key not in (self._dialect.root, "servers")}
+        shaped = (key for key, section in others.items() if _inner_keys(section) & _RULE_KEYS)
+        wanted = {key for key in shaped if key == "agents" or closest(key, ("agents", "rules"), 2)}
+        if self._dialect is MCP_SERVERS:
+            wanted |= {*Config.__struct_fields__}
+        elif "agents" in wanted:
+            wanted.add("defaults")
+        return {key: section for key, section in others.items() if key in wanted}
 
     def _server(self, name: str, at: KeyPath, entry: Any) -> Any:
         origins = self._document.origins
@@ -137,6 +155,8 @@ class _Adapter:
         if not isinstance(entry, dict):
             return entry
         entry = {key: value for key, value in entry.items() if value is not None}
+        if entry.get("scope") not in ("agent", "shared"):  # some clients mean by it where the entry is kept
+            entry.pop("scope", None)
         if isinstance(nested := entry.get("command"), dict):  # older Zed
             entry |= {"command" if key == "path" else key: value for key, value in nested.items() if value is not None}
         server: Tree = {}
@@ -153,6 +173,8 @@ class _Adapter:
                 self._refusals[name] = _REFUSED[key]
             elif (meant := _SLIPS.get(plain(key).rstrip("sd"), key)) != key:
                 self._document.warn(("servers", name, key), f"ignored; did you mean `{meant}`?")
+            elif key != "tools" and plain(key).endswith("tools"):
+                self._document.warn(("servers", name, key), "ignored; write `include_tools` or `exclude_tools`")
         if self._dialect is ZED and not server.keys() & {"command", "url"}:
             self._refusals[name] = "a Zed extension provides this server; give it a `command`"
         if "httpUrl" in entry:
@@ -166,7 +188,7 @@ class _Adapter:
             server["inherit_env"] = [_mapping(item).get("name", item) for item in server["inherit_env"]]
         self._timeouts(name, at, entry, server)
         _oauth(entry, server)
-        self._switches(name, entry, server)
+        self._switch_off(name, entry, server)
         return self._with_our_variables(entry, server)
 
     def _timeouts(self, name: str, at: KeyPath, entry: Tree, server: Tree) -> None:
@@ -186,29 +208,16 @@ class _Adapter:
         if "lazy" in entry:
             server["start"] = "lazy" if _is_on(entry["lazy"]) else "eager"
 
-    def _switches(self, name: str, entry: Tree, server: Tree) -> None:
-        """Whatever the file switches off, in the entry or elsewhere."""
-        tree = self._tree if self._dialect.root else {}
-        gemini = _mapping(tree.get("mcp")) if self._dialect is GEMINI else {}
-        lists = [
-            place.get(key) for place in (tree, self._here) for key in ("disabledMcpServers", "disabledMcpjsonServers")
-        ]
-        off = any(name in _list(names) for names in (*lists, gemini.get("excluded"), tree.get("excludeMCPServers")))
-        only = gemini.get("allowed", tree.get("allowMCPServers"))
-        if off or (only is not None and name not in _list(only)) or _is_on(entry.get("disabled")):
+    def _switch_off(self, name: str, entry: Tree, server: Tree) -> None:
+        if name in self._off or (self._only is not None and name not in self._only) or _is_on(entry.get("disabled")):
             server["enabled"] = False
         if isinstance(entry.get("tools"), list) and entry["tools"] != ["*"]:  # Copilot CLI
             server.setdefault("include_tools", entry["tools"])
-
-        hidden: list[str] = []
         if self._dialect is OPENCODE:
-            patterns = [pattern for pattern, on in _mapping(tree.get("tools")).items() if not _is_on(on)]
-            patterns += [pattern for pattern, action in _mapping(tree.get("permission")).items() if action == "deny"]
             prefix = re.sub(r"[^A-Za-z0-9_-]", "_", name) + "_"
-            hidden = [rest for pattern in patterns for rest in _after(prefix, pattern)]
-        elif self._dialect is GEMINI:
-            patterns = _list(tree.get("excludeTools")) + _list(_mapping(tree.get("tools")).get("exclude"))
-            hidden = [str(tool).removeprefix(f"{name}__").removeprefix(f"mcp_{name}_") for tool in patterns]
+            hidden = [rest for pattern in self._hidden for rest in _after(prefix, pattern)]
+        else:
+            hidden = [tool.removeprefix(f"{name}__").removeprefix(f"mcp_{name}_") for tool in self._hidden]
         if hidden:
             server["exclude_tools"] = _list(server.get("exclude_tools")) + hidden
 
@@ -229,12 +238,29 @@ class _Adapter:
             ):
                 server[key] = "${workspaceFolder}/" + path
         if project := self._project:
-            for name, value in (("workspaceFolder", project), ("workspaceFolderBasename", os.path.basename(project))):
-                server = map_text(server, lambda text, _: fix_folder(text, name, value))  # noqa: B023
+            folders = {"workspaceFolder": project, "workspaceFolderBasename": os.path.basename(project)}
+            server = map_text(server, lambda text, _: fix_folders(text, folders))
         return server
 
 
-_SLIPS = {plain(key).rstrip("sd"): key for key in (*_KEYS, "disabled")}
+def _switches(tree: Tree, project: Tree, dialect: Dialect) -> tuple[set[str], set[str] | None, list[str]]:
+    """What is said outside the entries: the servers that are off, the only ones that are on, the tools that are off."""
+    gemini = _mapping(tree.get("mcp")) if dialect is GEMINI else {}
+    off = [place.get(key) for place in (tree, project) for key in ("disabledMcpServers", "disabledMcpjsonServers")]
+    off += [gemini.get("excluded"), tree.get("excludeMCPServers")]
+    only = gemini.get("allowed", tree.get("allowMCPServers"))
+    tools: list[str] = []
+    if dialect is OPENCODE:
+        tools = [pattern for pattern, on in _mapping(tree.get("tools")).items() if not _is_on(on)]
+        tools += [pattern for pattern, action in _mapping(tree.get("permission")).items() if action == "deny"]
+    elif dialect is GEMINI:
+        listed = map(str, _list(tree.get("excludeTools")) + _list(_mapping(tree.get("tools")).get("exclude")))
+        tools = [tool for tool in listed if "(" not in tool]  # with brackets, it is a command for Gemini's own shell
+    return (
+        {str(name) for names in off for name in _list(names)},
+        None if only is None else set(map(str, _list(only))),
+        tools,
+    )
 
 
 def _translate(text: str, pattern: str) -> str:

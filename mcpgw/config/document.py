@@ -20,6 +20,7 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 REPEATED = "this key is repeated; keep one"
 
 _EXTENSIONS = {".yaml": "yaml", ".yml": "yaml", ".toml": "toml", ".json": "json", ".jsonc": "json"}
+_JSON_HINTS = {"escape": "write a backslash as \\\\", "Extra data": "one pair of { } goes around the whole file"}
 _TOML_HINTS = dict.fromkeys(("Unescaped", "hex"), "put a Windows path in 'single quotes'") | {
     "Invalid value": 'put text in "quotes"'
 }
@@ -135,7 +136,7 @@ class Document:
             try:
                 tree = decode(self.text) if self.text.strip() else None
             except json.JSONDecodeError as error:
-                hint = "write a backslash as \\\\" if "escape" in error.msg else ""
+                hint = next((hint for sign, hint in _JSON_HINTS.items() if sign in error.msg), "")
                 message = f"{error.msg.removesuffix(' at')} at column {error.colno}"
                 raise self.refuse_syntax(error.lineno, message, hint) from None
         if repeats:

@@ -11,7 +11,7 @@ from mcpgw.config.discovery import gateway_arguments
 from mcpgw.config.problems import KeyPath, plain
 from mcpgw.config.reading import Setup
 from mcpgw.config.schema import Config
-from mcpgw.config.variables import REFERENCE, fix_folder, literal, map_text
+from mcpgw.config.variables import REFERENCE, fix_folders, literal, map_text
 
 Tree = dict[str, Any]
 
@@ -79,7 +79,7 @@ def _moved(tree: Tree, old: str, new: str) -> Tree:
         is_path = at == ("audit", "path") or (at[0] == "servers" and at[2:] in (("cwd",), ("env_file",)))
         if is_path or (at == ("search", "semantic", "model") and text.startswith(".")):
             text = rebased(text)
-        return re.sub(REFERENCE, rewritten, fix_folder(text, "configDir", old))
+        return re.sub(REFERENCE, rewritten, fix_folders(text, {"configDir": old}))
 
     moved: Tree = map_text(tree, move)
     return moved

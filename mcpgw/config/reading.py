@@ -13,7 +13,7 @@ from mcpgw.config.problems import ConfigError
 from mcpgw.config.schema import Config, Defaults, Rules
 from mcpgw.config.variables import Host
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Struct)
 
 
 class Setup(Struct, frozen=True):

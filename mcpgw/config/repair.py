@@ -13,6 +13,7 @@ from msgspec import inspect as types
 
 from mcpgw.config.document import Document
 from mcpgw.config.problems import KeyPath, closest
+from mcpgw.config.schema import Config
 
 _LEFT_OUT: Any = object()
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
@@ -27,7 +28,12 @@ _OTHERS_KEYS = {
 }
 
 
-def repaired(document: Document, tree: dict[str, Any], struct: type) -> Any:
+def repaired(document: Document, tree: dict[str, Any], struct: type[msgspec.Struct]) -> Any:
+    """A file with no key that resembles ours gets one message, not one for each key."""
+    known = [*struct.__struct_fields__, *_OTHERS_KEYS]
+    if tree and not any(closest(key, known, 2) for key in tree):
+        needed = "`servers`, or a client's own section such as `mcpServers`" if struct is Config else "`agents`"
+        raise document.refuse(1, f"nothing here is for mcpgw; the file needs {needed}")
     return _fit(document, tree, types.type_info(struct), ())
 
 

@@ -20,6 +20,7 @@ from mcpgw.config.problems import ConfigError, plain
 from mcpgw.config.schema import OAuth, Server
 from mcpgw.config.variables import REFERENCE, Host, Variables
 
+MAX_LINE = 32_000  # shlex takes quadratic time on a long word
 _TRANSPORTS: dict[str, Any] = {
     "stdio": "stdio",
     "http": "http",
@@ -152,6 +153,9 @@ class ServerCompiler:
         if len(words) > 1 or not re.search(r"[\s\"']", words[0]):
             return words
         if _is_path(os.path.join(cwd, Variables(self._host, self._folder).expand(self._host.untilde(words[0])))):
+            return words
+        if len(words[0]) > MAX_LINE:
+            self._error(f"is over the limit of {MAX_LINE:,} characters for one string; write a list", "command")
             return words
         import shlex
 

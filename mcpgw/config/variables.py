@@ -127,11 +127,9 @@ def rewrite(text: str, pattern: str, reference: Callable[[re.Match[str]], str], 
     return "".join(pieces) + other(text[at:])
 
 
-def fix_folder(text: str, name: str, value: str) -> str:
-    """The text with one built-in variable written out."""
-    if name not in text:
-        return text
-    return re.sub(REFERENCE, lambda match: literal(value) if match["braced"] == name else match[0], text)
+def fix_folders(text: str, folders: Mapping[str, str]) -> str:
+    """The text with these built-in variables written out."""
+    return re.sub(REFERENCE, lambda it: literal(folders[it["braced"]]) if it["braced"] in folders else it[0], text)
 
 
 def map_text(value: Any, change: Callable[[str, KeyPath], str], path: KeyPath = ()) -> Any:
