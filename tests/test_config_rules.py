@@ -20,6 +20,12 @@ SERVERS = "servers: {github: {command: x}, postgres: {command: x}, old: {command
         ("deny: {servers: ['github::delete']}", "has no `::`"),
         ("deny: {servers: ['github, postgres']}", "several servers"),
         ("deny: {tools: {github: ['github::delete']}}", "would match nothing"),
+        ("deny: {tools: {'*': ['github::delete']}}", "without its server"),
+        ("deny: {tools: {github: [mcp__github__delete]}}", "without its server"),
+        ("deny: {tools: {github: ['delete,drop']}}", "one name or glob in each item"),
+        ("deny: {tools: {github: ['delete|drop']}}", "one name or glob in each item"),
+        ("allow: {tools: {github: ['*', '!delete_*']}}", "goes under `deny`"),
+        ("allow: {servers: ['*', '!legacy-*']}", "goes under `deny`"),
         ("deny: {tools: {github: [“delete”]}}", "curly"),
         ("deny: {servers: [“*”]}", "curly"),
         ("deny: {tool: {github: [x]}}", "did you mean `tools`?"),
@@ -42,11 +48,29 @@ def test_what_could_widen_access_is_an_error(machine, rules, said):
             "allow: {tools: {github: [x]}}",
             ["agents.a.allow.tools.github: has no effect until allow.servers names this server"],
         ),
+        (
+            "allow: {servers: ['*'], tools: {'*': ['*'], github: [x]}}",
+            ['agents.a.allow.tools.github: limits nothing, since the list under "*" adds every tool to it'],
+        ),
+        ("allow: {servers: ['*'], tools: {'*': [y], github: [x]}, resources: {'*': ['http://[::1]/a,b']}}", []),
         ("allow: {servers: ['git*', old]}, deny: {tools: {'*': []}}", []),
     ],
 )
 def test_what_is_merely_idle_is_a_warning(machine, rules, warned):
     assert [text.split(": ", 1)[1] for text in machine.load(SERVERS + f"agents:\n  a: {{{rules}}}").warnings] == warned
+
+
+def test_a_servers_own_lists_are_checked_too(machine):
+    assert "without its server" in machine.refusal("servers: {a: {command: x, exclude_tools: ['a::drop']}}")
+
+
+def test_a_key_that_agent_mcp_gateway_ignores_widens_nothing(machine):
+    def with_rules(own):
+        machine.write(".mcp-gateway-rules.json", {"agents": {"me": {"allow": {"tools": {"*": ["x"], "a": own}}}}})
+        return {"mcpServers": {"a": {"command": "a"}}}, "c.json"
+
+    assert 'allow.tools.a: the list under "*" would widen' in machine.refusal(*with_rules(["y"]))
+    assert machine.load(*with_rules(["x", "y"])).agents
 
 
 def test_a_folder_name_in_a_rule_is_no_glob(machine):

@@ -52,6 +52,12 @@ def test_other_shell_forms_are_not_guessed_at(machine, typed):
     assert "write $${" in machine.server(f"{{command: run, args: ['{typed}']}}", A="v").endpoint.reason
 
 
+def test_a_bare_dollar_name_is_told(machine):
+    plan = machine.load("servers: {a: {command: run, env: {A: $TOKEN, B: $2b$10$x}}}", TOKEN="v")
+    assert own_env(plan.servers["a"]) == {"A": "$TOKEN", "B": "$2b$10$x"}
+    assert [warning.split(": ")[1] for warning in plan.warnings] == ["servers.a.env.A"]
+
+
 def test_paths(machine):
     machine.write("etc/key", "from-a-file\n")
     entry = "{command: [~/run, ~, '${configDir}/x', '${file:key}', a~], cwd: ../data}"

@@ -37,9 +37,13 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
     agents = setup.config.agents
     if agents:
         agents = _expand(agents, dict[str, Agent], ("agents",), rules, outside)
-        RuleChecker(rules, setup.config.servers).check(agents)
+        RuleChecker(rules, setup.config.servers).check(agents, legacy=rules is not document and rules.syntax == "json")
+    checker = RuleChecker(document, setup.config.servers)
     for index, pattern in enumerate(config.pinned):
-        RuleChecker(document, setup.config.servers).check_id(("pinned", index), pattern)
+        checker.check_id(("pinned", index), pattern)
+    for name, server in servers.items():
+        checker.check_names(("servers", name, "include_tools"), server.include_tools or ())
+        checker.check_names(("servers", name, "exclude_tools"), server.exclude_tools)
     _check_tokens(config.http.tokens, agents, document)
     _check_sections(config, setup)
     setup.raise_errors()

@@ -8,26 +8,29 @@ from mcpgw.config.document import Document
 from mcpgw.config.policy import Offered, matches
 from mcpgw.config.problems import KeyPath, closest
 from mcpgw.config.reading import Setup
-from mcpgw.config.schema import Agent, Deny
+from mcpgw.config.schema import Agent, Deny, Globs
 from mcpgw.config.variables import REFERENCE
 
 _KINDS = ("tools", "resources", "prompts")
 _CURLY, _STRAIGHTEN = ("“", "”", "‘", "’", "„"), 'would match nothing; use straight "quotes", not curly ones'
+_ONLY_GLOBS = "would match nothing; a pattern is a glob (* ? [abc]), and what is to be left out goes under `deny`"
 
 
 class RuleChecker:
     def __init__(self, document: Document, servers: Collection[str]) -> None:
         """`servers` includes those that are switched off: to name one is no mistake."""
         self._document, self._servers = document, servers
-        self._findings: dict[str, tuple[bool, str] | None] = {}
+        self._finding, self._flaw = cache(self._judge_server), cache(self._judge_name)
 
-    def check(self, agents: Mapping[str, Agent]) -> None:
+    def check(self, agents: Mapping[str, Agent], legacy: bool) -> None:
+        """`legacy` rules may have been written for agent-mcp-gateway."""
         for name, agent in agents.items():
             if not name.strip():
                 self._document.error(("agents", name), "an agent's name cannot be empty")
             self._check_side(("agents", name, "allow"), agent.allow)
             self._check_side(("agents", name, "deny"), agent.deny)
             self._check_allow(("agents", name, "allow"), agent)
+            self._check_overlaps(("agents", name, "allow", "tools"), agent.allow.tools, legacy)
 
     def check_id(self, path: KeyPath, pattern: str) -> None:
         server, _, tool = pattern.partition("::")
@@ -36,19 +39,31 @@ class RuleChecker:
         else:
             self._document.error(path, "must be `server::tool`; `server::*` means all of a server's tools")
 
+    def check_names(self, path: KeyPath, patterns: Globs, are_uris: bool = False) -> None:
+        for index, pattern in enumerate(patterns):
+            if flaw := self._flaw(pattern, are_uris):
+                self._document.error((*path, index), flaw)
+
+    def _judge_name(self, pattern: str, is_uri: bool) -> str | None:
+        if pattern.startswith(_CURLY):
+            return _STRAIGHTEN
+        if pattern.startswith(("!", "^")):
+            return _ONLY_GLOBS
+        server, colons, _ = pattern.partition("::")
+        as_listed = pattern.startswith("mcp__") and pattern.split("__")[1] in self._servers
+        if as_listed or (colons and (server == "*" or server in self._servers)):
+            return "would match nothing; write the bare name, without its server"
+        if pattern != pattern.strip() or any(sign in pattern for sign in ((", ",) if is_uri else ",|")):
+            return "would match nothing; write one name or glob in each item"
+        return None
+
     def _check_side(self, path: KeyPath, side: Deny) -> None:
         for index, server in enumerate(side.servers):
-            if server not in self._servers:
-                self._check_server((*path, "servers", index), server)
+            self._check_server((*path, "servers", index), server)
         for kind in _KINDS:
             for server, patterns in getattr(side, kind).items():
                 self._check_server((*path, kind, server), server)
-                for index, pattern in enumerate(patterns):
-                    if pattern.startswith(f"{server}::") or pattern != pattern.strip() or ", " in pattern:
-                        message = "would match nothing; write one bare name or glob in each item, without `server::`"
-                        self._document.error((*path, kind, server, index), message)
-                    elif pattern.startswith(_CURLY):
-                        self._document.error((*path, kind, server, index), _STRAIGHTEN)
+                self.check_names((*path, kind, server), patterns, are_uris=kind == "resources")
 
     def _check_allow(self, path: KeyPath, agent: Agent) -> None:
         allowed = set(agent.allow.servers)
@@ -66,21 +81,33 @@ class RuleChecker:
             if not limits:
                 self._document.error((*path, "args", pattern), "limits nothing; write argument: [allowed values]")
 
+    def _check_overlaps(self, path: KeyPath, tools: Mapping[str, Globs], legacy: bool) -> None:
+        """Lists add up, so one under "*" widens a server's own. agent-mcp-gateway ignores that key."""
+        for_all = set(tools.get("*", ()))
+        for server, own in tools.items() if for_all else ():
+            if server == "*" or "*" in own or for_all.issubset(own):
+                continue
+            if legacy:
+                advice = "remove that key, or copy its items into this list"
+                self._document.error((*path, server), f'the list under "*" would widen this one; {advice}')
+            elif "*" in for_all:
+                self._document.warn((*path, server), 'limits nothing, since the list under "*" adds every tool to it')
+
     def _check_server(self, path: KeyPath, pattern: str) -> None:
         if pattern == "*" or pattern in self._servers:
             return
-        if pattern not in self._findings:
-            self._findings[pattern] = self._judge(pattern)
-        if finding := self._findings[pattern]:
+        if finding := self._finding(pattern):
             fatal, message = finding
             (self._document.error if fatal else self._document.warn)(path, message)
 
-    def _judge(self, pattern: str) -> tuple[bool, str] | None:
+    def _judge_server(self, pattern: str) -> tuple[bool, str] | None:
         globbed = self._servers if re.search(r"[*?\[]", pattern) else ()
         if any(matches(server, pattern) for server in globbed):
             return None
         if pattern.startswith(_CURLY):
             return True, _STRAIGHTEN
+        if pattern.startswith(("!", "^")):
+            return True, _ONLY_GLOBS
         if "::" in pattern:
             return True, "a server's name has no `::`; name tools as tools: {server: [tool]}"
         if "," in pattern and any(part.strip() in self._servers for part in pattern.split(",")):

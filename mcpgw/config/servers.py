@@ -61,6 +61,11 @@ class ServerCompiler:
             self._document.warn(("servers", self._name), f"unavailable: {endpoint.reason}")
         for note in notes:
             self._document.warn(("servers", self._name, "env"), note)
+        for key, values in (("env", server.env), ("headers", server.headers)):
+            for name, value in values.items():
+                if "$" in value and "{" not in value and re.match(r"(Bearer )?\$[A-Z][A-Z0-9_]+(/|$)", value):
+                    message = "`$NAME` is passed on as it is; in mcpgw's own format a variable is ${NAME}"
+                    self._document.warn(("servers", self._name, key, name), message)
         if server.include_tools == ():
             self._document.warn(("servers", self._name, "include_tools"), "the list is empty, so no tool is offered")
         return ServerPlan(
