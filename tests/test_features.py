@@ -182,7 +182,13 @@ def test_progress_cancellation_and_trace_context(home, start):
         assert trace.items() <= params["_meta"].items()
 
 
-def test_too_many_subscriptions_are_refused(home):
+def test_many_subscriptions_share_requests_and_too_many_are_refused(home):
+    home.configure({"mock": home.mock(era="modern", resources=[])})
+    uris = [outer(f"file:///{n}") for n in range(1000)]
+    assert watch(home.start(era=MODERN), *uris)[0] == uris
+    eventually(lambda: len(watched_upstream(home)) == 1000)
+    assert len(home.journal(method="subscriptions/listen")) < 100
+
     wanted = {"resourceSubscriptions": [f"file:///{n}" for n in range(1001)]}
     assert (
         "1000" in home.start(era=MODERN).request("subscriptions/listen", {"notifications": wanted})["error"]["message"]

@@ -29,7 +29,6 @@ def metrics(gateway, token=TOKEN):
 
 
 def test_the_open_endpoints(home):
-    home.configure({"mock": home.mock(delay=1)})
     gateway = HttpGateway(home)
     assert gateway.fetch("GET", "/health", token=None).body == b'{"status":"ok"}'
     eventually(lambda: gateway.fetch("GET", "/ready", token=None).status == 200)
@@ -37,6 +36,16 @@ def test_the_open_endpoints(home):
     assert about["version"] in home.run("--version").stdout
     assert (about["name"], about["endpoints"]["mcp"]) == ("mcpgw", "/mcp")
     assert [gateway.fetch(*request).status for request in [("GET", "/sse"), ("POST", "/"), ("PUT",)]] == [404, 405, 405]
+
+
+def test_it_is_not_ready_while_calls_would_be_refused_for_the_audit_log(home):
+    (blocker := home.path / "logs").touch()
+    home.configure(audit={"path": "logs/audit.jsonl"})
+    gateway = HttpGateway(home)
+    answer = gateway.fetch("GET", "/ready")
+    assert (answer.status, "audit log" in answer.json["status"]) == (503, True)
+    blocker.unlink()
+    eventually(lambda: gateway.fetch("GET", "/ready").status == 200)
 
 
 def test_metrics_count_by_agent_and_operation(home):
@@ -226,3 +235,17 @@ def test_a_second_signal_answers_what_is_left(home, era):
     gateway.process.send_signal(signal.SIGTERM)
     assert error_of(client.reply(id, 20)["result"])["code"] == "OUTCOME_UNKNOWN"
     assert gateway.process.wait(PATIENCE) == 0
+
+
+def test_the_transport_variable_means_port_3000_on_loopback(home):
+    home.configure()
+    client = home.start(era=None, env={"GATEWAY_TRANSPORT": "http", "MCPGW_TOKEN": TOKEN})
+    serving, in_use = "serving http://127.0.0.1:3000/mcp", "127.0.0.1, port 3000"
+    eventually(lambda: serving in client.stderr or in_use in client.stderr)
+    client.process.terminate()
+
+
+def test_a_start_on_stdio_imports_none_of_this(home):
+    client = home.start(env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "mcpgw.front.stdio" in client.stderr
+    assert not any(name in client.stderr for name in ("front.http", "uvicorn", "prometheus"))

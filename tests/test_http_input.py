@@ -69,6 +69,7 @@ def test_older_requests(home):
     ]
     for body, headers, *expected in cases:
         assert [*gateway.fetch("POST", body=body, headers=session | headers).refusal] == expected, (body, headers)
+    assert gateway.fetch("POST", body=[ping] * 1001, headers=session).status == 413
     batch = gateway.fetch("POST", body=[ping, request(meta=None) | {"id": 2}], headers=session)
     assert (batch.status, [reply["id"] for reply in batch.json]) == (200, [1, 2])
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -125,7 +126,8 @@ def listen(exchange: Exchange, params: Params) -> None:
 
     async def stream() -> None:
         nonlocal held
-        uris = [uri for uri in dict.fromkeys(wanted.resourceSubscriptions) if await granted(uri)]
+        asked = dict.fromkeys(wanted.resourceSubscriptions)
+        uris = list(compress(asked, await asyncio.gather(*map(granted, asked))))
         early, held = held or [], None
         send("notifications/subscriptions/acknowledged", {"notifications": replace(wanted, resourceSubscriptions=uris)})
         for notification in early:

@@ -42,7 +42,7 @@ ANY: Decoder[Any] = Decoder(float_hook=float)  # the hook reads 1e400, which is 
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _NOT_A_NUMBER = _STRING + rb"|(-?Infinity|NaN)"
-_LONE_SURROGATE = rb"(?i)\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u(d[89a-f][0-9a-f]{2})|.)"
+_LONE_SURROGATE = rb"(?i)\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|u(d[89a-f][0-9a-f]{2})|\\)"
 
 
 def one_line(data: bytes) -> bytes:
@@ -57,6 +57,8 @@ def decode(data: Raw | bytes, decoder: Decoder[T]) -> T:
     except ValidationError:
         raise
     except DecodeError:
+        if not re.search(rb"\\u[dD]", bytes(data)):
+            raise
         value = decoder.decode(re.sub(_LONE_SURROGATE, lambda m: rb"\ufffd" if m[1] else m[0], bytes(data)))
     if isinstance(value, Struct):
         for name, raw in members(data).items():

@@ -44,7 +44,7 @@ async def subscribe(
     prefix = await aim(op, uri)
     route = op.authorize()
     op.charge()
-    instance = (await op.reach(route)).instance
+    instance = (route if route.instance.connection else await op.reach(route)).instance
 
     def listener(changed: str) -> None:
         if op.gateway.view(op.view.pinned).verdict(op.server, "resources", changed).allowed:

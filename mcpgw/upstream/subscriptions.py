@@ -24,6 +24,7 @@ class Subscriptions:
         self._stream = 0  # the id of our `subscriptions/listen` request
         self._pause = self._ended_at = 0.0
         self._acknowledged = asyncio.Event()
+        self._due = False
 
     def attach(self, connection: "Connection") -> None:
         self._connection, self._stream = connection, 0
@@ -40,7 +41,7 @@ class Subscriptions:
             if first and not connection.modern:
                 await connection.ask("resources/subscribe", {"uri": uri})
             elif first:
-                self._listen()
+                self._listen_soon()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._acknowledged.wait(), 5)
         except BaseException:
@@ -52,7 +53,7 @@ class Subscriptions:
         if self.listeners.get(uri) == set():
             del self.listeners[uri]
             if self._connection and self._connection.modern:
-                self._listen()
+                self._listen_soon()
             elif self._connection:
                 self._connection.peer.request("resources/unsubscribe", {"uri": uri}, None)
 
@@ -82,8 +83,16 @@ class Subscriptions:
             self._listen()
             connection.instance.on_gap(connection)
 
+    def _listen_soon(self) -> None:
+        """Each request repeats all the URIs, so the changes of one turn share one."""
+        self._acknowledged.clear()
+        if not self._due:
+            self._due = True
+            asyncio.get_running_loop().call_soon(self._listen)
+
     def _listen(self) -> None:
         assert self._connection
+        self._due = False
         peer, old = self._connection.peer, self._stream
         offered = self._connection.capabilities
         wanted: dict[str, Any] = {

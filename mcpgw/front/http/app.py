@@ -1,18 +1,18 @@
-"""The ASGI app: routes, and the checks that come before a message is read."""
+"""The ASGI app: routes, and which era serves a request."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from mcpgw.front.http import request
 from mcpgw.front.http.access import Access, Holder
 from mcpgw.front.http.response import Receive, Refusal, Response, Send
 from mcpgw.front.http.sessions import Lasting, Sessions, Stateless, cut_off
 from mcpgw.front.service import Service
 from mcpgw.protocol import eras, headers, wire
-from mcpgw.protocol.errors import PARSE_ERROR, UNSUPPORTED_VERSION, GatewayError
+from mcpgw.protocol.errors import UNSUPPORTED_VERSION, GatewayError
 
 ENDPOINTS = {name: f"/{name}" for name in ("mcp", "health", "ready", "metrics")}
 _PROBES = ("/health", "/ready")  # they tell nothing, and a balancer asks for them by any address
-_SINGLE = ("host", "origin", "authorization", "content-type")
 
 
 class App:
@@ -26,7 +26,7 @@ class App:
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         response = Response(receive, send)
         try:
-            await self._route(scope["method"], scope["path"].removesuffix("/"), _headers_of(scope), response)
+            await self._route(scope["method"], scope["path"].removesuffix("/"), request.headers_of(scope), response)
         except Refusal as refusal:
             response.headers += refusal.headers
             await response.whole(refusal.status, refusal.body)
@@ -68,8 +68,8 @@ class App:
             why = f"unsupported {headers.VERSION}; use one of {', '.join(eras.SUPPORTED)}"
             raise Refusal(400, why, UNSUPPORTED_VERSION)
         if method == "POST":
-            _require_accept(sent, "application/json", "text/event-stream")
-            body = await self._body(sent, response)
+            request.require_accept(sent, "application/json", "text/event-stream")
+            body = await request.body(sent, response.receive, self.gateway.plan.limits.message_mb)
             self._follow_plan()
             self.access.holder(sent.get("authorization", ""))  # a body may take long enough for a reload
             if version == eras.MODERN:
@@ -81,7 +81,7 @@ class App:
         if method == "DELETE":
             self.sessions.end(session)
             return await response.whole(200)
-        _require_accept(sent, "text/event-stream")
+        request.require_accept(sent, "text/event-stream")
         session.listen(response)
         return await self._deliver(response, session)
 
@@ -108,25 +108,6 @@ class App:
         finally:
             del self.responses[response]
 
-    async def _body(self, sent: dict[str, str], response: Response) -> bytes:
-        if sent.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "the Content-Type must be application/json")
-        if sent.get("content-encoding", "identity").lower() != "identity":
-            raise Refusal(415, "the body must not be compressed", accept_encoding="identity")
-        megabytes, parts, size = self.gateway.plan.limits.message_mb, [], 0
-        while max(size, int(sent.get("content-length", 0))) <= megabytes << 20:
-            event = await response.receive()
-            if event["type"] != "http.request":
-                raise Refusal(400, "the body was cut short")
-            parts.append(event["body"])
-            size += len(event["body"])
-            if not event["more_body"] and size <= megabytes << 20:
-                body = b"".join(parts)
-                if not body.strip():
-                    raise Refusal(400, "the body is empty", PARSE_ERROR)
-                return body
-        raise Refusal(413, f"the message is larger than {megabytes} MB (limits.message_mb)")
-
     def _readiness(self) -> str:
         if self.gateway.audit.failure and self.gateway.plan.audit.path:
             try:
@@ -145,28 +126,6 @@ class App:
             for session in self.responses.values():
                 if not self.access.admits(session.holder):
                     cut_off(session, "this token is no longer valid")
-
-
-def _headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
-    sent = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    if len(sent) < len(scope["headers"]):
-        sent.clear()
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            if name not in sent:
-                sent[name] = value
-            elif name not in _SINGLE and not name.startswith("mcp-"):
-                sent[name] += f", {value}"
-            elif sent[name] != value:  # a proxy in front of us may have believed the other one
-                raise Refusal(400, f"the {name} header is sent twice")
-    return sent
-
-
-def _require_accept(sent: dict[str, str], *kinds: str) -> None:
-    accept = sent.get("accept", "*/*").lower()
-    for kind in kinds:
-        if kind not in accept and "*/*" not in accept and kind.split("/")[0] + "/*" not in accept:
-            raise Refusal(406, f"the Accept header must list {' and '.join(kinds)}")
 
 
 def _cors(method: str, sent: dict[str, str]) -> list[tuple[bytes, bytes]]:

@@ -83,8 +83,9 @@ class Response:
         if not self.ended:
             spawn(self._end_on_disconnect())
         await self._news()
-        if self._reply:
-            return await self.whole(*self._reply)
+        if reply := self._reply:
+            self._reply = None  # it may be large, and this object waits for the collector
+            return await self.whole(*reply)
         await self._send({"type": "http.response.start", "status": 200, "headers": self.headers + _EVENTS})
         while self._events:
             data, self._unread = b"".join(self._events), 0

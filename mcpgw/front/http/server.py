@@ -1,6 +1,7 @@
 """Listening, keeping time, and letting calls finish at the end."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Callable
 from email.utils import formatdate
@@ -29,6 +30,7 @@ KEEP_ALIVE = 75  # seconds; longer than a balancer's usual 60, so that it is the
 
 async def serve(source: Source, plan: Plan, host: str, port: int, access: Access) -> None:
     system.allow_more_files()
+    gc.set_threshold(20_000)  # at the usual 700, walking over requests in flight takes a fifth of the time under load
     state = ServerState()
     connections = cast(set[Connection], state.connections)
     async with running(source, plan) as service:
@@ -39,7 +41,10 @@ async def serve(source: Source, plan: Plan, host: str, port: int, access: Access
         config.timeout_keep_alive = KEEP_ALIVE
         config.load()
         loop = asyncio.get_running_loop()
-        listener = await loop.create_server(lambda: Connection(config, state, {}), host, port, backlog=config.backlog)
+        try:
+            listener = await loop.create_server(lambda: Connection(config, state, {}), host, port, backlog=2048)
+        except (OSError, UnicodeError) as error:
+            raise OSError(f"cannot listen on {host}, port {port}: {error}") from None
         bound = listener.sockets[0].getsockname()[1]
         log.info("serving http://%s:%d/mcp", f"[{host}]" if ":" in host else host, bound)
         service.gateway.pool.capabilities = eras.EVERY_CAPABILITY  # clients differ, so each question is checked
