@@ -82,9 +82,45 @@ def test_init_converts_the_setup_that_it_would_hide(home, machine):
     assert list(after.servers) == ["a"]
 
 
-def test_init_writes_nothing_from_a_broken_file(home):
-    done = home.run("init", "--from", put(home, "bad.json", "{"), config=False)
+def test_init_also_converts_the_setup_of_other_folders(home, machine):
+    for folder, name in ((".config/agent-mcp-gateway", "everywhere"), (".", "here")):
+        put(home, f"{folder}/.mcp.json", {"mcpServers": {name: {"command": "a"}}})
+        put(home, f"{folder}/.mcp-gateway-rules.json", {"agents": {name: {}}})
+    home.run("trust", config=False)
+    home.run("init", config=False)
+    plan = machine.find()
+    assert list(plan.servers) == list(plan.agents) == ["here", "everywhere"]
+
+
+def test_a_converted_rules_file_stays_as_strict(home, machine):
+    servers = put(home, "servers.json", {"mcpServers": {"a": {"command": "a"}}})
+    home.run("init", "--from", servers, put(home, "rules.json", {"agents": {"default": {}}}), config=False)
+    assert machine.find().deny_on_missing_agent
+
+
+def test_init_names_the_projects_that_it_leaves_out(home):
+    projects = {"/other": {"mcpServers": {"a": {"command": "a"}}}, "/idle": {"mcpServers": {}}}
+    done = home.run("init", "--from", put(home, ".claude.json", {"projects": projects}), config=False)
+    assert "other projects are left out: /other\n" in done.stdout
+
+
+@pytest.mark.parametrize("text", ["{", '{"mcpServers": {"a": {"args": []}}}'])
+def test_init_writes_nothing_from_a_broken_file(home, text):
+    done = home.run("init", "--from", put(home, "bad.json", text), config=False)
     assert (done.returncode, (home.path / HOME_CONFIG).exists()) == (2, False)
+
+
+def test_init_fails_if_the_merged_file_does_not_load(home):
+    one = put(home, "one.json", {"servers": {"github": {"command": "a"}}})
+    two = put(home, "two.json", {"agents": {"me": {"deny": {"servers": ["githbu"]}}}})
+    done = home.run("init", "--from", one, two, config=False)
+    assert (done.returncode, "did you mean `github`?" in done.stdout) == (2, True)
+
+
+def test_check_counts_what_cannot_be_used(home):
+    home.configure({"a": {"command": "${UNSET}"}, "b": {"command": "b"}, "c": {"enabled": False}})
+    assert "2 servers (1 of them unavailable, 1 more switched off)" in home.run("check").stdout
+    assert "two configs" in home.run("check", "one.yaml", "-c", "two.yaml", config=False).stderr
 
 
 def test_check_tells_mistakes_under_any_locale(home):

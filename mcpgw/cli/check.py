@@ -47,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
 
         connected = run_gateway(plan, lambda gateway: _connect(gateway, args.agent))
     listings = {name: cache.load(server.key) for name, server in plan.servers.items()}
-    others = [warning for warning in plan.warnings if warning not in setup.warnings()]
+    located = setup.warnings()
+    others = [warning for warning in plan.warnings if warning not in located]
     warn_of_unknown_tools(setup, plan.servers, {name: listing.tools for name, listing in listings.items() if listing})
     warnings = [*others, *setup.warnings()]
 
@@ -57,14 +58,18 @@ def run(args: argparse.Namespace) -> int:
         for warning in warnings:
             print(printable(f"warning: {warning}"), file=sys.stderr)
         print(printable(_summary(plan, setup, len(warnings))))
-        if connected:
+        if connected and connected["servers"]:
             _print_connected(connected)
     return 1 if any(server["error"] for server in connected.get("servers", {}).values()) else 0
 
 
 def _summary(plan: Plan, setup: Setup, warnings: int) -> str:
-    off = len(setup.config.servers) - len(plan.servers)
-    parts = [_count(len(plan.servers), "server") + (f" ({off} more switched off)" if off else "")]
+    counts = {
+        "of them unavailable": sum(isinstance(server.endpoint, Unusable) for server in plan.servers.values()),
+        "more switched off": sum(not server.enabled for server in setup.config.servers.values()),
+    }
+    aside = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
+    parts = [_count(len(plan.servers), "server") + (aside and f" ({aside})")]
     rules = "no rules" if plan.agents is None else "rules for " + _count(len(plan.agents), "agent")
     parts += [rules + (f" in {plan.rules_path}" if plan.rules_path else "")]
     parts += [_count(warnings, "warning")] if warnings else []

@@ -30,6 +30,8 @@ def json_option(parser: argparse.ArgumentParser) -> None:
 
 def source_of(args: argparse.Namespace) -> Source:
     given = vars(args)
+    if args.config and given.get("config_file") not in (None, args.config):
+        raise UsageError(f"two configs are named, {args.config_file} and {args.config}; `init --from` merges files")
     return Source(
         config=given.get("config_file") or args.config,
         rules=args.rules,

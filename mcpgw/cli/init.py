@@ -10,7 +10,7 @@ from mcpgw.cli import UsageError
 from mcpgw.cli.common import printable, source_of
 from mcpgw.cli.schema import schema_text
 from mcpgw.config.compiler import compile_plan
-from mcpgw.config.discovery import HOME_CONFIGS, Found, NoConfig, find_config
+from mcpgw.config.discovery import HOME_CONFIGS, LEGACY_CONFIG, LEGACY_HOME, Found, NoConfig, find_config
 from mcpgw.config.merge import as_yaml, merge
 from mcpgw.config.problems import ConfigError
 from mcpgw.config.reading import Setup, read_setup
@@ -61,9 +61,9 @@ def run(args: argparse.Namespace) -> int:
     paths = [each.path for each in found]
     setups = [read_setup(each, rules, host) for at, each in enumerate(found) if each.path not in paths[:at]]
     for setup in setups:
-        setup.raise_errors()
+        compile_plan(setup, host)  # a mistake is told at its own line, and nothing is written
     if setups:
-        tree, notes = merge(setups, os.path.dirname(target))
+        tree, notes = merge(setups, os.path.dirname(target), host.cwd)
         text = as_yaml(tree)
     else:
         text, notes = files("mcpgw.templates").joinpath("starter.yaml").read_text("utf-8"), []
@@ -73,17 +73,22 @@ def run(args: argparse.Namespace) -> int:
 
     lines = [f"Wrote {target}, and {SCHEMA_FILE} beside it for editors."]
     lines += dict.fromkeys(f"  converted {document.path}" for setup in setups for document in setup.documents)
-    lines += [f"note: {note}" for note in (*notes, *(_findings(target, host) if setups else ()))]
+    code = 0
+    try:
+        notes += compile_plan(read_setup(Found(target), None, host), host).warnings if setups else ()
+    except ConfigError as error:  # such as one file's rule that nearly names another's server
+        code, notes = 2, [*notes, f"mend the new file before using it: {error}"]
+    lines += [f"note: {note}" for note in notes]
     lines += [f"note: unset {name}, which still points elsewhere" for name in pointers if given.environ.get(name)]
     if not args.sources:
         lines += _offer(host, setups, target)
     named = f" {shlex.quote(target)}" if args.config else ""
     print(printable("\n".join([*lines, f"Next: mcpgw check{named} --connect"])))
-    return 0
+    return code
 
 
 def _hidden_by(target: str, host: Host) -> list[Found]:
-    """The setup that discovery finds today, and would not find once the target exists."""
+    """The setups that discovery finds today, and would not find once the target exists."""
     places = list(map(host.path, HOME_CONFIGS))
     if target not in places:
         return []
@@ -93,7 +98,8 @@ def _hidden_by(target: str, host: Host) -> list[Found]:
         return []
     if found.path in places[: places.index(target)]:
         raise UsageError(f"{found.path} already exists, and would hide {target}")
-    return [found]
+    elsewhere = host.path(os.path.join(LEGACY_HOME, LEGACY_CONFIG))  # what other working folders use
+    return [found, Found(elsewhere)] if found.by_trust and host.files.exists(elsewhere) else [found]
 
 
 def _write(path: str, text: str) -> None:
@@ -101,13 +107,6 @@ def _write(path: str, text: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(text)
-
-
-def _findings(target: str, host: Host) -> list[str]:
-    try:
-        return list(compile_plan(read_setup(Found(target), None, host), host).warnings)
-    except ConfigError as error:
-        return [str(error)]
 
 
 def _offer(host: Host, converted: list[Setup], target: str) -> list[str]:

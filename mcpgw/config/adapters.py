@@ -71,6 +71,12 @@ def adapt(document: Document, host: Host) -> Adapted:
     return _Adapter(document, dialect, host).adapt() if dialect else Adapted(document.tree)
 
 
+def other_projects(tree: Tree, cwd: str) -> list[str]:
+    """The folders for which ~/.claude.json has servers that are not read here."""
+    projects = _mapping(tree.get("projects"))
+    return [folder for folder in projects if folder != cwd and _mapping(projects[folder]).get("mcpServers")]
+
+
 def _recognise(document: Document) -> Dialect | None:
     tree, name = document.tree, os.path.basename(document.path).lower()
     # A section is told from a flat file's server of the same name by what it holds.

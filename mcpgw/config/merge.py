@@ -7,30 +7,34 @@ from typing import Any
 import msgspec
 import yaml
 
+from mcpgw.config.adapters import other_projects
 from mcpgw.config.discovery import gateway_arguments
 from mcpgw.config.problems import KeyPath, plain
-from mcpgw.config.reading import Setup
+from mcpgw.config.reading import Setup, sets_default
 from mcpgw.config.schema import Config
 from mcpgw.config.variables import REFERENCE, fix_folders, literal, map_text
 
 Tree = dict[str, Any]
 
 
-def merge(setups: list[Setup], folder: str) -> tuple[Tree, list[str]]:
+def merge(setups: list[Setup], folder: str, cwd: str) -> tuple[Tree, list[str]]:
     """The config to be saved in `folder`, and what the user should know. In a clash, the earlier file wins."""
     merged: Tree = {"servers": {}}
     notes: list[str] = []
     for setup in setups:
-        path = setup.document.path
+        path, typed = setup.document.path, setup.document.tree
         tree = _moved(msgspec.to_builtins(setup.config), os.path.dirname(path), folder)
         for name, server in tree.pop("servers", {}).items():
             if note := _add_server(merged["servers"], name, server, setup.refusals.get(name)):
                 notes.append(f"{path}: `{name}` {note}")
+        if others := other_projects(typed, cwd):
+            notes.append(f"{path}: the servers of other projects are left out: {', '.join(others)}")
         for section in (tree.get("search", {}), *tree.get("agents", {}).values()):
             for key in [key for key, value in section.items() if value == {} and key != "semantic"]:
                 del section[key]
         if "agents" in tree:
-            tree["defaults"] = {"deny_on_missing_agent": setup.config.defaults.deny_on_missing_agent}
+            only_rules = setup.format == "mcpgw" and "servers" not in typed and not sets_default(typed)  # as --rules
+            tree["defaults"] = {"deny_on_missing_agent": only_rules or setup.config.defaults.deny_on_missing_agent}
         for key, section in tree.items():
             if key == "agents":
                 ours = merged.setdefault(key, {})

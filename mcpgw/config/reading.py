@@ -54,15 +54,15 @@ def read_setup(found: Found, named_rules: str | None, host: Host) -> Setup:
         separate = _convert(rules, rules.tree, Rules)
         if "agents" not in rules.tree:
             rules.error((), "a rules file needs an `agents` section")
-        if _sets_default(rules.tree):
+        if sets_default(rules.tree):
             config = msgspec.structs.replace(config, defaults=separate.defaults)
-        elif not _sets_default(tree):
+        elif not sets_default(tree):
             config = msgspec.structs.replace(config, defaults=Defaults(deny_on_missing_agent=True))
         config = msgspec.structs.replace(config, agents=separate.agents)
     return Setup(config, adapted.format, document, rules, adapted.refusals, found.notices)
 
 
-def _sets_default(tree: dict[str, Any]) -> bool:
+def sets_default(tree: dict[str, Any]) -> bool:
     return isinstance(tree.get("defaults"), dict) and "deny_on_missing_agent" in tree["defaults"]
 
 

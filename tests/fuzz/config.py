@@ -35,7 +35,7 @@ def one_input(data):
     except ConfigError as error:
         assert name in str(error) and ENVIRONMENT["DOCS_TOKEN"] not in str(error)
         return
-    tree, notes = merge.merge([setup], os.getcwd())
+    tree, notes = merge.merge([setup], os.getcwd(), os.getcwd())
     if not notes:
         Path("merged.yaml").write_text(merge.as_yaml(tree), "utf-8")
         again = load("merged.yaml")[0]
