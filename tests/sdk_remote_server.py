@@ -48,7 +48,9 @@ async def greet(ctx: Context) -> str:
 @server.tool()
 async def grow(ctx: Context, name: str) -> None:
     server.add_tool(lambda: name, name=name)
-    await (ctx.notify_tools_changed() if hasattr(ctx, "notify_tools_changed") else ctx.session.send_tool_list_changed())
+    await ctx.session.send_tool_list_changed()
+    if hasattr(ctx, "notify_tools_changed"):  # for modern clients
+        await ctx.notify_tools_changed()
 
 
 async def websocket(scope, receive, send):

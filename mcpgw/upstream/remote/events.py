@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(data|event|id|retry)(?:: ?|(?=\n))")
+_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(data|event|id|retry)(?:: ?|$)")
 _EDGE = 512  # how much of each end of an oversized event is kept, to find its id
 
 
@@ -25,40 +25,55 @@ class Events:
 
     def reset(self) -> None:
         """A new stream begins."""
-        self._pending = bytearray()
+        self._line, self._data = bytearray(), bytearray()
+        self._kind, self._id = b"", self.last_id
         self._oversize = self._after_return = False
 
-    def feed(self, data: bytes) -> Iterator[Event]:
-        if self._after_return:
-            data = data.removeprefix(b"\n")
-        self._after_return = data.endswith(b"\r")
-        pending = self._pending
-        searched = max(len(pending) - 1, 0)
-        pending += data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if 13 in data else data
-        while 10 in data or 13 in data:  # the bulk of a large event is passed over at the speed of memchr
-            if (end := pending.find(b"\n\n", searched)) < 0:
-                break
-            event = self._read(end)
-            del pending[: end + 2]
-            self._oversize, searched = False, 0
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        view, start = memoryview(chunk), int(self._after_return and chunk.startswith(b"\n"))
+        self._after_return = chunk.endswith(b"\r")
+        for stop, following in _breaks(chunk, start):
+            self._keep(view[start:stop])
+            start = following
+            if self._line:
+                self._read_field()
+                continue
+            event = Event(self._kind or b"message", cast(bytes, self._data), self._oversize)
+            self._kind, self._data, self._oversize, self.last_id = b"", bytearray(), False, self._id
             if event.data:
                 yield event
-        if len(pending) > self._limit + 1 or self._oversize:
-            self._oversize = True
-            del pending[_EDGE:-_EDGE]
+        self._keep(view[start:])
 
-    def _read(self, end: int) -> Event:
-        """The event that ends there. Its data may be large, and is copied once."""
-        kind, lines, view, at = b"", [], memoryview(self._pending), 0
-        while at < end:
-            field, stop = _FIELD.match(view, at), self._pending.find(10, at)
-            name, value, at = field and field[1], view[field.end() if field else stop : stop], stop + 1
-            if name == b"data":
-                lines.append(value)
-            elif name == b"event":
-                kind = bytes(value)
-            elif name == b"id" and 0 not in value:
-                self.last_id = str(value, errors="replace")
-            elif name == b"retry" and bytes(value).isdigit():
-                self.retry = float(value) / 1000
-        return Event(kind or b"message", b"\n".join(lines), self._oversize or end > self._limit)
+    def _keep(self, piece: memoryview) -> None:
+        self._line += piece
+        if self._oversize or len(self._line) + len(self._data) > self._limit:
+            self._oversize = True
+            del self._line[_EDGE:-_EDGE], self._data[_EDGE:-_EDGE]
+
+    def _read_field(self) -> None:
+        value, self._line = self._line, bytearray()
+        if not (field := _FIELD.match(value)):
+            return
+        name = field[1]
+        del value[: field.end()]
+        if name == b"data" and self._data:
+            self._data += b"\n" + value
+        elif name == b"data":
+            self._data = value  # handed over, not copied: it may be large
+        elif name == b"event":
+            self._kind = bytes(value)
+        elif name == b"id" and 0 not in value:
+            self._id = value.decode(errors="replace")
+        elif name == b"retry" and value.isdigit():
+            self.retry = float(value) / 1000
+
+
+def _breaks(chunk: bytes, start: int) -> Iterator[tuple[int, int]]:
+    """Where each line ends, and the next begins. Searching for one byte is many times faster than for a pattern."""
+    feed, ret = chunk.find(10, start), chunk.find(13, start)
+    while feed >= 0 or ret >= 0:
+        stop = max(feed, ret) if min(feed, ret) < 0 else min(feed, ret)
+        start = stop + 2 if stop == ret and feed == ret + 1 else stop + 1
+        yield stop, start
+        feed = chunk.find(10, start) if 0 <= feed < start else feed
+        ret = chunk.find(13, start) if 0 <= ret < start else ret
