@@ -109,6 +109,7 @@ servers:
     [
         ("c.yaml", "servers: {a: {command: run, args: [%s]}}", "0755, 1.10, no, True, 1e3, 0x1F, 2024-01-02, 1:30"),
         ("c.json", '{"servers": {"a": {"command": "run", "args": [%s]}}}', "1.10, true, 1e3, -0, 9007199254740993"),
+        ("c.json", '{"servers": {"a": {"command": "run", "args": [%s]}}}', "1.5, 2.0, 1e-7, 8080, false"),
         ("c.toml", "[servers.a]\ncommand = 'run'\nargs = [%s]", "0o755, 1.10, true, 1_000, +1, 2024-01-02 03:04:05Z"),
     ],
 )

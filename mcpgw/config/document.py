@@ -1,12 +1,12 @@
 """A parsed file: its values, where each one stands, and what is wrong with it.
 
-Numbers stay the text that was typed, since only the schema knows whether `1.10` is a number or a version.
+The text of a number is never lost, since only the schema knows whether `1.10` is a number or a version.
 Lines are looked up only when there is something to report.
 """
 
-import json
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,7 @@ class Document:
         self._errors: list[tuple[KeyPath, str]] = []
         self._warnings: list[tuple[KeyPath, str]] = []
         self._explained: set[KeyPath] = set()
+        self._canonical = False  # each number is typed as msgspec would write it
         self.tree = self._parse()
 
     def error(self, path: KeyPath, message: str) -> None:
@@ -58,9 +59,9 @@ class Document:
         return self._report(self._warnings)
 
     def spelling(self, path: KeyPath, value: object) -> str:
-        """How a boolean, or one of TOML's integers and dates, was typed."""
-        if isinstance(value, bool):
-            return str(value).lower()
+        """How a value that the parser did not leave as text was typed."""
+        if isinstance(value, bool) or self._canonical:
+            return msgspec.json.encode(value).decode()
         spot = self._spots.get(self._origin(path))
         return spot[1] if spot else str(value)
 
@@ -121,6 +122,14 @@ class Document:
         return tree
 
     def _parse_json(self) -> Any:
+        with suppress(msgspec.DecodeError):
+            tree = msgspec.json.decode(self.text)
+            # If it can be written back as it was typed, no key is repeated and no number is respelled.
+            if msgspec.json.encode(tree).decode() == msgspec.json.format(self.text, indent=-1):
+                self._canonical = True
+                return tree
+        import json
+
         repeats = []
 
         def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

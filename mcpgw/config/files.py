@@ -1,8 +1,8 @@
 """Every look that a load takes at the disk, remembered so that a reload knows what to watch."""
 
 import io
-import json
 import os
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from stat import S_ISREG
 from typing import NamedTuple
 
@@ -61,8 +61,9 @@ def _read(path: str) -> str:
         raise ConfigError(f"{path!a}: not a possible file name") from None
     if len(data) > limit << 20:
         raise ConfigError(f"{path}: larger than the limit of {limit} MB")
+    encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"  # PowerShell writes the first
     try:
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: not UTF-8; save the file as UTF-8") from None

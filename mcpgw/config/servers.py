@@ -4,10 +4,10 @@ A mistake in the file is an error. What depends on the machine, such as an unset
 unusable.
 """
 
-import hashlib
 import os
 import re
 from fnmatch import fnmatchcase
+from importlib.util import source_hash  # a digest that costs no import, as hashlib would at each start
 from typing import Any
 
 import msgspec
@@ -30,7 +30,7 @@ _TRANSPORTS: dict[str, Any] = {
     "websocket": "websocket",
 }
 _OTHER_HOMES = ("ssh", "wsl", "wsl.exe")  # to these programs, ~ means a home folder on another system
-_RELATIVE = re.compile(r"\.|\w[\w/\\.-]*\.(py|[cm]?js|ts|sh|rb|jar)$")
+_SCRIPTS = (".py", ".js", ".cjs", ".mjs", ".ts", ".sh", ".rb", ".jar")
 
 
 class ServerCompiler:
@@ -73,7 +73,7 @@ class ServerCompiler:
             description=description,
             label=label,
             endpoint=endpoint,
-            key=hashlib.sha256(ascii((self._name, definition)).encode()).hexdigest()[:32],
+            key=source_hash(ascii((self._name, definition)).encode()).hex(),
             notes=notes,
             include_tools=include,
             exclude_tools=exclude,
@@ -147,7 +147,7 @@ class ServerCompiler:
             self.variables.failures.append("its command or environment holds a NUL character")
 
         # One listing serves every working folder, unless the command names a file in it.
-        place = cwd if server.cwd or any(map(_RELATIVE.match, argv)) else self._folder
+        place = cwd if server.cwd or any(map(_is_relative, argv)) else self._folder
         definition = (argv, sorted(defined.items()), server.inherit_env is True, place)
         return Local(argv, base | defined | {PARENTS: base[PARENTS]}, cwd), label, definition
 
@@ -222,6 +222,10 @@ class ServerCompiler:
         return Remote(url, transport, headers, oauth), label, (url, transport, sorted(headers.items()), oauth)
 
 
+def _is_relative(word: str) -> bool:
+    return word.startswith(".") or (word.endswith(_SCRIPTS) and not os.path.isabs(word))
+
+
 def _is_path(text: str) -> bool:
     """Whether its spaces belong to the names of files and folders. On Windows the extension may be left out."""
     folder, name = os.path.split(text)
@@ -230,6 +234,6 @@ def _is_path(text: str) -> bool:
 
 def _is_url(text: str) -> bool:
     found = re.fullmatch(
-        r"(?i)(?:http|ws)s?://(?:[^/?#\s]*@)?(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?(?:[/?#]\S*)?", text
+        r"(?:http|ws)s?://(?:[^/?#\s]*@)?(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?(?:[/?#]\S*)?", text.lower()
     )
     return found is not None and text.isprintable() and int(found[1] or 0) < 65536

@@ -1,6 +1,5 @@
 """The user's approval of a file in a working folder, by path and content. A cloned repository has none."""
 
-import hashlib
 import os
 
 import msgspec
@@ -30,8 +29,14 @@ def revoke(path: str) -> bool:
 def _record_path(path: str) -> str:
     """A link to a trusted file is not trusted: the same commands would run in another folder."""
     place = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    return os.path.join(state_dir("trust"), hashlib.sha256(os.fsencode(place)).hexdigest() + ".json")
+    return os.path.join(state_dir("trust"), _digest(os.fsencode(place)) + ".json")
 
 
 def _record(text: str) -> str:
-    return msgspec.json.encode({"version": 1, "sha256": hashlib.sha256(text.encode()).hexdigest()}).decode()
+    return msgspec.json.encode({"version": 1, "sha256": _digest(text.encode())}).decode()
+
+
+def _digest(data: bytes) -> str:
+    from hashlib import sha256
+
+    return sha256(data).hexdigest()
