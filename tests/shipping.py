@@ -48,3 +48,4 @@ def assert_does_the_job(command, folder, env=None):
     noon = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
     assert "T21:00:00+09:00" in said("call", "clocks::convert_time", json.dumps(noon))
     assert "clocks" in said("render-agents-md")
+    shutil.rmtree(folder / "cache")  # pytest would keep the unpacked wheels
