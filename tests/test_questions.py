@@ -1,8 +1,9 @@
 """Elicitation, sampling and roots: a server's question reaches the client that caused it, and no other."""
 
 import pytest
-from harness import LEGACY, MODERN, error_of, eventually, json_of
+from harness import LEGACY, MODERN, error_of, eventually, json_of, text_of
 from http_harness import HttpGateway, connect, token_of
+from provision import npm_server
 
 ABLE = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 FORM = {"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}}
@@ -94,3 +95,12 @@ def test_a_question_for_a_client_that_has_hung_up_is_refused(home):
     client.hang_up(id)
     (answer,) = eventually(lambda: [event for event in home.journal() if event.get("id") == "q1"])
     assert answer["error"]["message"] == "the client has gone"
+
+
+def test_over_http_a_clients_roots_do_not_replace_the_folders_that_the_owner_gave(home, era):
+    (given := home.path / "given").mkdir()
+    home.configure({"files": {"command": [*npm_server("filesystem"), str(given)]}})
+    client = HttpGateway(home).client(era, ABLE)
+    client.answers["roots/list"] = {"roots": [{"uri": home.path.as_uri()}]}
+    assert text_of(client.invoke("files::list_allowed_directories")).splitlines()[1:] == [str(given.resolve())]
+    assert client.questions == []
