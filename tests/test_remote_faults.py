@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from remote_harness import Web
 
+from mcpgw.protocol import headers
 from mcpgw.upstream.remote.events import Events
 
 KEY, PATH = "canary-in-a-header", "/canary-in-the-path?key=canary-in-the-query"
@@ -342,3 +343,16 @@ def test_events_are_the_same_however_the_stream_is_cut(payloads, data):
     events = Events(1 << 20)
     heard = [event.data for start, stop in pairwise(cuts) for event in events.feed(stream[start:stop])]
     assert heard == ["\n".join(lines).encode() for lines in payloads]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.none() | st.booleans() | st.integers() | st.text() | st.text().map("=?base64?{}?=".format))
+def test_an_argument_becomes_the_header_that_the_sdk_expects(value):
+    from mcp.shared.inbound import validate_mcp_param_headers
+
+    schema = {"properties": {"outer": {"properties": {"inner": {"type": "string", "x-mcp-header": "It"}}}}}
+    params, marked = {"name": "tool", "arguments": {"outer": {"inner": value}}}, headers.mirrored(schema)
+    sent = headers.mirror("tools/call", params, marked)
+    assert validate_mcp_param_headers(schema, params["arguments"], sent) is None
+    assert all(text.isascii() and text.isprintable() and text == text.strip() for text in sent.values())
+    headers.check(sent, "tools/call", params, marked)

@@ -1,6 +1,7 @@
 """Logging in to remote servers, and staying logged in."""
 
 import json
+import queue
 import shlex
 import stat
 import subprocess
@@ -111,6 +112,30 @@ def test_calls_share_one_login_through_the_client(home, web, era):
         assert client.heard("notifications/elicitation/complete") == [
             {"elicitationId": question["params"]["elicitationId"]}
         ]
+
+
+def test_a_call_logs_in_to_a_server_that_has_only_sse(home, web, browser):
+    replies = queue.SimpleQueue()
+
+    def sse(visit):
+        token = visit.headers.get("authorization", "").removeprefix("Bearer ")
+        if visit.path == "/mcp" and visit.command == "POST":
+            visit.answer(405)
+        elif visit.path == "/mcp" and token in web.access:
+            visit.head(200, content_type="text/event-stream")
+            visit.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+            while reply := replies.get():
+                visit.wfile.write(b"data: %b\n\n" % reply)
+        elif visit.path == "/messages" and token in web.access:
+            visit.answer(202)
+            if "id" in visit.message:
+                replies.put(visit.reply({"tools": web.tools, "content": [{"type": "text", "text": "hello"}]}))
+        else:
+            web.speak(visit)
+
+    web.on["*"] = sse
+    assert text_of(home.start(env=browser).invoke("far::echo")) == "hello"
+    replies.put(None)
 
 
 def test_a_declined_login(home, web):

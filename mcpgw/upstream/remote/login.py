@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 MARGIN = 30  # seconds before its expiry from which the SDK decides whether a token is refreshed
 
 _logins: dict[str, "asyncio.Task[str | None]"] = {}  # by token file
-_watches: dict["Instance", "asyncio.Task[None]"] = {}
+_watched: set[tuple["Instance", str]] = set()  # with the key of the server's definition
 
 
 class Credentials:
@@ -81,8 +81,9 @@ class Credentials:
             return GatewayError("AUTH_REQUIRED", connection.account(f"{what}, which cannot be stored: {error}"))
         if self._unattended:
             return GatewayError("AUTH_REQUIRED", connection.account(f"{what}. Check its `oauth` settings"))
-        if instance not in _watches:
-            _watches[instance] = spawn(self._watch(instance, known))
+        if (instance, connection.server.key) not in _watched:
+            _watched.add((instance, connection.server.key))
+            spawn(self._watch(instance, connection.server.key, known))
         message = self._advice(what + (", or the credentials in its headers are wrong" if self._remote.headers else ""))
         cause = "scope" if "insufficient_scope" in (challenge or "") else "login"
         return Refused("AUTH_REQUIRED", message, cause, partial(self._mend, known, message))
@@ -92,17 +93,17 @@ class Credentials:
         command = shlex.join([*program(), "login", connection.server.name, "-c", connection.plan.config_path])
         return f"{connection.account(what)} Ask the user to run: {command}"
 
-    async def _watch(self, instance: "Instance", known: str | None) -> None:
+    async def _watch(self, instance: "Instance", key: str, known: str | None) -> None:
         """A login made elsewhere brings the server's tools, with no call needed."""
         try:
-            while instance in instance.pool.instances.values() and instance.server.endpoint == self._remote:
+            while instance in instance.pool.instances.values() and instance.server.key == key:
                 await asyncio.sleep(0.5)
                 if self._is_new(known):
                     break
             else:
                 return
         finally:
-            del _watches[instance]
+            _watched.remove((instance, key))
         instance.forgive()
         if instance.connection:
             instance.on_gap(instance.connection)

@@ -146,5 +146,7 @@ def _explained() -> Iterator[None]:
         ) from None
     except ValueError as error:
         raise LoginError(f"its `oauth` settings cannot work: {str(error).partition('. ')[0]}") from None
+    except ImportError:  # for want of socksio
+        raise LoginError("a SOCKS proxy is set, and only http and https proxies are supported") from None
     except OSError as error:
         raise LoginError(str(error)) from None
