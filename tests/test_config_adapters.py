@@ -1,7 +1,11 @@
 """Other tools' files."""
 
+from fnmatch import fnmatchcase
+
 import pytest
 from configs import SAMPLES, own_env
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from mcpgw.config.plan import Local, Remote
 from mcpgw.config.schema import OAuth
@@ -135,6 +139,13 @@ def test_claude_codes_own_file_has_a_part_for_the_project(machine):
 )
 def test_hidden_tools_stay_hidden(machine, tree, hidden):
     assert machine.load(tree, "theirs.json").servers["a"].exclude_tools == hidden
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+@given(st.text("ab", min_size=1, max_size=3), st.text("ab_*?", max_size=6), st.text("ab_", min_size=1, max_size=3))
+def test_opencode_hides_by_the_prefixed_name(machine, server, pattern, tool):
+    hidden = machine.load({"mcp": {server: A}, "tools": {pattern: False}}, "c.json").servers[server].exclude_tools
+    assert any(fnmatchcase(tool, glob) for glob in hidden) == fnmatchcase(f"{server}_{tool}", pattern)
 
 
 @pytest.mark.parametrize(

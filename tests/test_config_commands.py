@@ -144,6 +144,7 @@ def test_check_json_shows_references_and_no_secret(home):
     done = home.run("check", "--json", env={"A": "canary-a"})
     assert "canary" not in done.stdout + done.stderr
     shown = json.loads(done.stdout)["servers"]
+    assert shown["local"]["args"] == ["***", "***", "******", "***"]
     assert shown["local"]["env"] == {"A": "${A}", "B": "${B:-***}"}
     assert shown["remote"]["url"] == "https://example.com***${A}"
 

@@ -85,6 +85,10 @@ def test_a_command_typed_as_one_string(machine, typed, argv):
     assert machine.load({"servers": {"a": {"command": typed}}}, "c.json", A="x y").servers["a"].endpoint.argv == argv
 
 
+def test_arguments_in_the_programs_item_are_told(machine):
+    assert "an item of its own" in machine.server("{command: [npx -y, server]}").notes[0]
+
+
 def test_a_command_that_needs_a_shell(machine):
     assert '[sh, -c, "the whole line"]' in machine.refusal("servers: {a: {command: cd x && run}}")
 

@@ -120,6 +120,8 @@ def test_scalars_mean_the_text_that_was_typed(machine, name, template, typed):
 def test_switches_and_numbers_as_people_type_them(machine):
     server = machine.server('{command: run, prefix: No, timeout_ms: 1_500, idle_timeout_ms: "2000", enabled: on}')
     assert (server.prefix, server.timeout, server.idle_timeout) == (False, 1.5, 2)
+    plan = machine.load("search: {fuzzy: .5}\nsurface: Direct\njobs: {concurrency: 1e2}")
+    assert (plan.search.fuzzy, plan.surfaces, plan.jobs.concurrency) == (0.5, ("direct",), 100)
 
 
 @pytest.mark.parametrize("empty", ["", "null", "~", "{}"])
@@ -188,6 +190,8 @@ def test_several_mistakes_are_told_at_once(machine, name):
         ("c.yaml", "agents:\n  a:\n    read_only:\n", "read_only: must be true or false, but has no value"),
         ("c.yaml", "surface: serch", "one of `browse`, `direct`, `search`"),
         ("c.json", '```json\n{"servers": {}}\n```', "Markdown fence"),
+        ("c.yaml", "github: {command: x, exlude: [y]}", "a server belongs under `servers`"),
+        ("c.yaml", "jobs: {concurrency: 1.5}\naudit: {max_mb: nan}", "must be a whole number"),
         ("c.json", '"mcpServers": {}', "one pair of { }"),
         ("c.toml", "model = 'x'\ntheme = 'y'", "c.toml:1: nothing here is for mcpgw"),
         ("c.yaml", "model: x\nsevrers: {}", "did you mean `servers`?"),

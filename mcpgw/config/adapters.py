@@ -94,7 +94,8 @@ def _recognise(document: Document) -> Dialect | None:
     for dialect in (CODEX, ZED, OPENCODE):
         if dialect.root in sections:
             return dialect
-    return FLAT if any(map(_is_entry, tree.values())) and sections.isdisjoint(Config.__struct_fields__) else None
+    flat = document.syntax == "json" and sections.isdisjoint(Config.__struct_fields__)
+    return FLAT if flat and any(map(_is_entry, tree.values())) else None
 
 
 def _is_entry(value: Any) -> bool:
@@ -303,4 +304,6 @@ def _after(prefix: str, pattern: str) -> list[str]:
         starred = {rest for rest in rests if rest.startswith("*")}
         rests |= {rest[1:] for rest in starred}
         rests = starred | {rest[1:] for rest in rests if rest[:1] in (character, "?")}
+        if last := min((rest for rest in rests if rest.startswith("*")), key=len, default=""):
+            rests = {rest for rest in rests if len(rest) <= len(last)}  # that star covers all that came before it
     return sorted(rests - {""})

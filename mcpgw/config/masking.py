@@ -97,7 +97,9 @@ def masked_url(url: str) -> str:
 def masked_server(server: Server, label: str) -> dict[str, Any]:
     shown: dict[str, Any] = msgspec.to_builtins(server)
     if server.command:
-        rest = () if isinstance(server.command, str) else server.command[1:]
+        first, *rest = [server.command] if isinstance(server.command, str) else server.command
+        if not first.endswith(label):  # a whole line in one string
+            rest[:0] = first.split(maxsplit=1)[1:]
         shown |= {"command": label, "args": [masked(word) for word in (*rest, *server.args)]}
     for key in shown.keys() & {"env", "headers"}:
         shown[key] = {name: masked(value) for name, value in shown[key].items()}

@@ -25,11 +25,16 @@ def closest(word: str, known: Iterable[str], typos: int) -> str | None:
     from rapidfuzz.distance import OSA
     from rapidfuzz.process import extractOne
 
-    found = extractOne(word, list(known), scorer=OSA.distance, processor=plain, score_cutoff=typos)
-    return found[0] if found else None
+    words = tuple(known)
+    found = extractOne(plain(word), _all_plain(words), scorer=OSA.distance, score_cutoff=typos)
+    return words[found[2]] if found else None
 
 
-@lru_cache(4096)
+@lru_cache(8)
+def _all_plain(words: tuple[str, ...]) -> list[str]:
+    return [plain(word) for word in words]
+
+
 def plain(word: str) -> str:
     if not word.isascii():
         from unicodedata import normalize

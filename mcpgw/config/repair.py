@@ -31,7 +31,7 @@ _OTHERS_KEYS = {
 def repaired(document: Document, tree: dict[str, Any], struct: type[msgspec.Struct]) -> Any:
     """A file with no key that resembles ours gets one message, not one for each key."""
     known = [*struct.__struct_fields__, *_OTHERS_KEYS]
-    if tree and not any(closest(key, known, 2) for key in tree):
+    if tree and not any(_is_server(value) or closest(key, known, 2) for key, value in tree.items()):
         needed = "`servers`, or a client's own section such as `mcpServers`" if struct is Config else "`agents`"
         raise document.refuse(1, f"nothing here is for mcpgw; the file needs {needed}")
     return _fit(document, tree, types.type_info(struct), ())
@@ -86,8 +86,8 @@ def _fit_option(document: Document, value: Any, option: types.Type, path: KeyPat
             return value if isinstance(value, str) else document.spelling(path, value)
         case types.BoolType():
             return _BOOLEANS.get(str(value).lower(), _LEFT_OUT)
-        case types.LiteralType() if value in option.values:
-            return value
+        case types.LiteralType() if str(value).lower() in option.values:
+            return value.lower()
         case types.IntType() | types.FloatType():
             return _number(str(value), option)
     return _LEFT_OUT
@@ -114,17 +114,20 @@ def _unknown(key: str, value: Any, known: list[str]) -> str:
         return "unknown key; write `enabled: false`"
     if (meant := _OTHERS_KEYS.get(key)) in known or (meant := closest(key, known, 1 + len(key) // 5)):
         return f"unknown key; did you mean `{meant}`?"
-    if "jobs" in known and isinstance(value, dict) and value.keys() & {"command", "url"}:
+    if "jobs" in known and _is_server(value):
         return "unknown key; a server belongs under `servers`"
     if value is None and ":" in key:
         return "unknown key; put a space after the colon"
     return f"unknown key; the keys here are {', '.join(known)}"
 
 
+def _is_server(value: Any) -> bool:
+    return isinstance(value, dict) and ("command" in value or "url" in value)
+
+
 def _number(text: str, kind: types.IntType | types.FloatType) -> Any:
-    with suppress(msgspec.ValidationError):
-        wanted = int if isinstance(kind, types.IntType) else float
-        number = msgspec.convert(text.replace("_", "").removeprefix("+"), wanted, strict=False)
+    with suppress(ValueError, msgspec.ValidationError):
+        number = msgspec.convert(float(text), int if isinstance(kind, types.IntType) else float, strict=False)
         above = (kind.ge is None or number >= kind.ge) and (kind.gt is None or number > kind.gt)
         if above and (kind.le is None or number <= kind.le):
             return number

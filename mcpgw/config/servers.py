@@ -39,6 +39,7 @@ class ServerCompiler:
         self._folder = os.path.dirname(document.path)
         self.variables = Variables(host, self._folder)
         self.secrets = self.variables.values
+        self._notes: list[str] = []  # added to this server's errors
 
     def compile(self, base: dict[str, str], eager: bool, refusal: str | None) -> ServerPlan:
         """`refusal` says why a server from another tool's file cannot be run here."""
@@ -53,28 +54,26 @@ class ServerCompiler:
         exclude = tuple(map(variables.expand, server.exclude_tools))
         if variables.failures:
             endpoint = Unusable("; ".join(dict.fromkeys(variables.failures)))
-        notes = tuple(
-            f"the variable {name} is not set, so it became empty" for name in dict.fromkeys(variables.emptied)
-        )
         if isinstance(endpoint, Unusable):
             definition = endpoint.reason
-            self._document.warn(("servers", self._name), f"unavailable: {endpoint.reason}")
-        for note in notes:
-            self._document.warn(("servers", self._name, "env"), note)
+            self._warn(f"unavailable: {endpoint.reason}")
+        for name in dict.fromkeys(variables.emptied):
+            self._notes.append(note := f"the variable {name} is not set, so it became empty")
+            self._warn(note, "env")
         for key, values in (("env", server.env), ("headers", server.headers)):
             for name, value in values.items():
                 if "$" in value and "{" not in value and re.match(r"(Bearer )?\$[A-Z][A-Z0-9_]+(/|$)", value):
                     message = "`$NAME` is passed on as it is; in mcpgw's own format a variable is ${NAME}"
-                    self._document.warn(("servers", self._name, key, name), message)
+                    self._warn(message, key, name)
         if server.include_tools == ():
-            self._document.warn(("servers", self._name, "include_tools"), "the list is empty, so no tool is offered")
+            self._warn("the list is empty, so no tool is offered", "include_tools")
         return ServerPlan(
             name=self._name,
             description=description,
             label=label,
             endpoint=endpoint,
             key=source_hash(ascii((self._name, definition)).encode()).hex(),
-            notes=notes,
+            notes=tuple(self._notes),
             include_tools=include,
             exclude_tools=exclude,
             eager=server.start == "eager" if server.start else eager,
@@ -87,6 +86,9 @@ class ServerCompiler:
 
     def _error(self, message: str, *keys: str) -> None:
         self._document.error(("servers", self._name, *keys), message)
+
+    def _warn(self, message: str, *keys: str) -> None:
+        self._document.warn(("servers", self._name, *keys), message)
 
     def _is_whole(self) -> bool:
         server = self._server
@@ -101,8 +103,7 @@ class ServerCompiler:
             self._error("`stdio` goes with `command`, and the others with `url`", "transport")
         for key in ("args", "env", "cwd", "inherit_env") if server.url else ("headers",):
             if getattr(server, key):
-                message = f"has no effect on a server with a `{'url' if server.url else 'command'}`"
-                self._document.warn(("servers", self._name, key), message)
+                self._warn(f"has no effect on a server with a `{'url' if server.url else 'command'}`", key)
         return True
 
     def _read_env_file(self) -> None:
@@ -128,6 +129,8 @@ class ServerCompiler:
         program = expand(host.untilde(program))
         # A variable may hold a whole command line, of which only the first word may be shown.
         whole = " " not in program or _is_path(os.path.join(cwd, program))
+        if not whole:
+            self._notes.append("its program's name holds a space; give each argument an item of its own")
         label = os.path.basename(program if whole else program.split(" ")[0])
         untilde = str if label in _OTHER_HOMES else host.untilde
         argv = (program, *[expand(untilde(word)) for word in (*words, *server.args)])
