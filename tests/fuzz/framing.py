@@ -1,11 +1,12 @@
 """Fuzzes message framing, from a client and from a server: no bytes raise, every line that goes out is strict JSON,
-each request ends at most once, and how the stream was cut changes nothing.
+each request ends exactly once, and how the stream was cut changes nothing.
 
 pip install atheris
 python -m tests.fuzz.framing -max_total_time=300
 """
 
 import json
+import logging
 import sys
 import tempfile
 from collections import Counter
@@ -111,7 +112,13 @@ def one_input(data):
             json.loads(line.decode(), parse_constant=refuse, parse_int=str)
 
 
+def reraise(record):
+    """The peer logs what a handler raises, and carries on."""
+    raise AssertionError(record.getMessage())
+
+
 def main():
+    logging.getLogger("mcpgw").addFilter(reraise)
     with tempfile.TemporaryDirectory() as folder:
         (corpus := Path(folder, "corpus")).mkdir()
         for number, seed in enumerate(SEEDS):
