@@ -1,6 +1,8 @@
 """Who a caller is, and what its rules let it do."""
 
 import json
+import random
+from fnmatch import fnmatchcase
 
 import pytest
 from harness import error_of, json_of, text_of
@@ -301,3 +303,19 @@ def test_explain(home):
         assert (done.returncode, said in done.stdout + done.stderr) == (code, True), done
     assert "The agents are: a" in home.run("explain", "b").stderr
     assert calls(home) == []
+
+
+def test_joined_globs_admit_what_each_would_alone():
+    from msgspec import Raw
+
+    from mcpgw.config.policy import ArgRule
+
+    rng = random.Random(0)
+
+    def text(signs):
+        return "".join(rng.choices(signs, k=rng.randrange(5)))
+
+    for _ in range(2000):
+        values, sent = tuple(text("ab**?[]!|(\\") for _ in range(rng.randrange(4))), text("ab[]|\n")
+        expected = any(sent == value or fnmatchcase(sent, value) for value in values)
+        assert ArgRule("", "*", "*", "p", values).admits(Raw(json.dumps(sent))) == expected, (values, sent)

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
-from functools import cache
+from fnmatch import fnmatchcase, translate
+from functools import cache, cached_property
 from typing import Any, Literal, Protocol, get_args
 
-from msgspec import Raw, Struct
+from msgspec import DecodeError, Raw, Struct
+from msgspec.json import Decoder
 
 from mcpgw.config.schema import Agent, Globs
 from mcpgw.protocol import wire
 
 Kind = Literal["tools", "resources", "prompts"]
+
+_STRING = Decoder(str)
 
 
 class Verdict(Struct, frozen=True):
@@ -35,12 +38,27 @@ class Rule(Struct, frozen=True):
         return None if found is None else f"{self.path}[{self.places[found]}]"
 
 
-class ArgRule(Struct, frozen=True):
+class ArgRule(Struct, frozen=True, dict=True):
     path: str
     server: str
     tool: str
     parameter: str
     values: Globs
+
+    def admits(self, value: Raw) -> bool:
+        """A scalar is compared as it was written. Null is not one, since it means that the value is left out."""
+        try:
+            text = _STRING.decode(value)
+        except DecodeError:
+            if (first := wire.opens_with(value)) in "{[n":
+                return False
+            text = wire.plain(value) if first == '"' else bytes(value).decode()
+        return text in self.values or (self._globs.match(text) is not None and not _climbs(text))
+
+    @cached_property
+    def _globs(self) -> re.Pattern[str]:
+        """All in one, since they are tried on every call. Without any, it matches nothing."""
+        return re.compile("|".join(translate(glob) for glob in self.values if _is_glob(glob)) or "(?!)")
 
 
 class Policy(Struct, frozen=True):
@@ -150,8 +168,9 @@ def breach(limits: Iterable[ArgRule], tool: ToolFacts | None, arguments: Mapping
     for limit in limits:
         if tool and limit.parameter in tool.parameters and limit.parameter not in arguments:
             return Verdict(False, limit.path)
-        for key, value in arguments.items():
-            if key.casefold() == limit.parameter.casefold() and not _is_listed(value, limit.values):
+        folded = limit.parameter.casefold()
+        for key in arguments:
+            if key.casefold() == folded and not limit.admits(arguments[key]):
                 return Verdict(False, limit.path)
     return None
 
@@ -183,15 +202,6 @@ def _limited(policy: Policy, server: str) -> bool:
     on_tools = [rule for rule in policy.allow + policy.deny if rule.kind == "tools"]
     limits: list[Rule | ArgRule] = [*on_tools, *policy.args]
     return policy.read_only or any(matches(server, rule.server) for rule in limits)
-
-
-def _is_listed(value: Raw, values: Globs) -> bool:
-    """A scalar is compared as it was written. Null is not one, since it means that the value is left out."""
-    first = wire.opens_with(value)
-    if first in "{[n":
-        return False
-    text = wire.plain(value) if first == '"' else bytes(value).decode()
-    return text in values or any(_within(text, glob) for glob in values)
 
 
 def _within(value: str, pattern: str) -> bool:
