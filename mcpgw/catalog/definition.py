@@ -7,22 +7,22 @@ from msgspec import DecodeError, Raw
 
 from mcpgw.catalog.listing import Tool
 from mcpgw.catalog.mend import mend, target
-from mcpgw.catalog.signature import signature, summarize
+from mcpgw.catalog.signature import member, signature, summarize
 from mcpgw.protocol import wire
 
 
 def read_tool(name: str, definition: Raw) -> Tool:
     try:
         fields = wire.plain(definition)
-        schema = _part(fields, "inputSchema", dict)
-        properties = _part(schema, "properties", dict)
+        schema = member(fields, "inputSchema", dict)
+        properties = member(schema, "properties", dict)
         return Tool(
             name=name,
-            summary=summarize(_part(fields, "description", str) or _part(fields, "title", str)),
+            summary=summarize(member(fields, "description", str) or member(fields, "title", str)),
             signature=signature(schema),
-            read_only=_part(fields, "annotations", dict).get("readOnlyHint") is True,
+            read_only=member(fields, "annotations", dict).get("readOnlyHint") is True,
             parameters=tuple(properties),
-            required=tuple(key for key in _part(schema, "required", list) if _must_be_sent(key, properties)),
+            required=tuple(key for key in member(schema, "required", list) if _must_be_sent(key, properties)),
             containers=tuple(key for key, value in properties.items() if _wants_container(schema, value)),
             flaw=next(iter(mend(fields)), ""),  # last, since it changes `fields`
             definition=definition,
@@ -46,16 +46,11 @@ def _types(root: dict[str, Any], schema: Any, hops: int) -> Iterator[str]:
     if not isinstance(schema, dict) or hops == 0:
         yield "any"
     elif "type" in schema:
-        yield from map(str, _part(schema, "type", list) or [schema["type"]])
+        yield from map(str, member(schema, "type", list) or [schema["type"]])
     elif "$ref" in schema:
         yield from _types(root, target(root, schema["$ref"]), hops - 1)
-    elif branches := [branch for key in ("anyOf", "oneOf", "allOf") for branch in _part(schema, key, list)]:
+    elif branches := [branch for key in ("anyOf", "oneOf", "allOf") for branch in member(schema, key, list)]:
         for branch in branches[:16]:
             yield from _types(root, branch, hops - 1)
     else:
         yield "object" if "properties" in schema else "array" if "items" in schema else "any"
-
-
-def _part(fields: dict[str, Any], key: str, kind: type) -> Any:
-    value = fields.get(key)
-    return value if isinstance(value, kind) else kind()
