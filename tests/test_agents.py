@@ -319,3 +319,30 @@ def test_joined_globs_admit_what_each_would_alone():
         values, sent = tuple(text("ab**?[]!|(\\") for _ in range(rng.randrange(4))), text("ab[]|\n")
         expected = any(sent == value or fnmatchcase(sent, value) for value in values)
         assert ArgRule("", "*", "*", "p", values).admits(Raw(json.dumps(sent))) == expected, (values, sent)
+
+
+@pytest.mark.parametrize("bare_servers", [[], ["a"], ["a", "b"]])
+def test_a_denied_listed_name_fares_like_an_absent_one(home, bare_servers):
+    def configure(bare, dotted):
+        servers = {"vault": home.mock("vault", tools=bare, prompts=bare) | {"prefix": False}}
+        servers |= {name: home.mock(name, tools=["find"]) | {"prefix": False} for name in bare_servers}
+        agent = ALL | {"deny": {"servers": ["vault"], "tools": {"mock": ["drop.*"]}}}
+        home.configure(servers | {"mock": home.mock(tools=dotted)}, agents={"default": agent, "boss": ALL})
+
+    def answers():
+        client = home.start()
+        asked = [("tools/call", "unseal"), ("prompts/get", "unseal"), ("tools/call", digested)]
+        replies = [client.request(method, {"name": name}) for method, name in asked]
+        return [reply.get("result") or reply["error"] for reply in replies]
+
+    configure(["unseal", "find"], ["drop.all"])
+    digested = list(home.start("--agent", "boss", "--surface", "direct").tools())[0]
+    denied = answers()
+    assert [(line["server"], line["tool"], line["decision"], line["rule"]) for line in home.audit()][::2] == [
+        ("vault", "unseal", "deny", "agents.default.deny.servers[0]"),
+        ("mock", "drop.all", "deny", "agents.default.deny.tools.mock[0]"),
+    ]
+    assert "error" in home.start().request("tools/call", {"name": "find"})  # it is vault's, and goes to no other
+    configure([], [])
+    assert answers() == denied
+    assert calls(home) == calls(home, "vault") == calls(home, "a") == []

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from mcpgw.catalog.listing import Tool
 from mcpgw.config.policy import ArgRule, Kind, Verdict, arg_rules, breach
@@ -60,6 +61,7 @@ class Operation(Call, kw_only=True):
     fresh: bool = False  # the server has just been listed, so the catalog's word is final
     charged: bool = False  # against the rate limit
     mended: tuple[str, ...] = ()  # the causes for which a server has turned it away
+    concealed: dict[str, str] | None = None  # for the audit log: a denial of which the caller must not learn
     rewrite: Callable[[Result], Result] | None = None
 
     def run(self, step: Callable[..., Outcome], *given: Any) -> "Operation":
@@ -177,6 +179,8 @@ class Operation(Call, kw_only=True):
             int((monotonic() - self.started) * 1e6) / 1000,
             tuple(self.arguments or ()),
         )
+        if self.concealed and not self.connection:
+            entry = replace(entry, decision="deny", outcome="DENIED_BY_POLICY", **self.concealed)
         self.gateway.audit.record(entry, view.agent)
         if result is not None:
             result = self.rewrite(result) if self.rewrite else result

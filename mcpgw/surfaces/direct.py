@@ -33,7 +33,9 @@ def call(op: Operation, name: str, arguments: Raw, taken: Collection[str], waite
     target = view.memo(names.table, "tools", taken).get(name)
     if target is None and not (waited or op.gateway.catalog.settled):
         return _call_when_listed(op, name, arguments, taken)
-    if not (target := target or names.guess(view, name)):
+    if target not in view.routes:  # which holds only what is allowed
+        target = names.resolve(op, "tools", name, taken)
+    if target is None:
         raise RpcError(INVALID_PARAMS, f"unknown tool: {name[:200]}")
     op.aim(*target, arguments, None, None)
     return op.forward()

@@ -12,7 +12,7 @@ from mcpgw.surfaces import names
 def listed(view: View) -> list[dict[str, Any]]:
     return [
         wire.members(view.listings[server].prompts[own_name]) | {"name": name}
-        for name, (server, own_name) in view.memo(names.table, "prompts").items()
+        for name, (server, own_name) in view.memo(names.table, "prompts", ()).items()
         if view.verdict(server, "prompts", own_name).allowed
     ]
 
@@ -29,10 +29,10 @@ async def aim(op: Operation, name: object) -> None:
     if not isinstance(name, str):
         raise RpcError(INVALID_PARAMS, "name must be a string")
     op.kind, op.target = "prompts", name
-    if name not in op.view.memo(names.table, "prompts"):
+    if name not in op.view.memo(names.table, "prompts", ()):
         await op.gateway.catalog.settle("prompts")
     view = op.identify(None)
-    target = view.memo(names.table, "prompts").get(name) or names.guess(view, name)
+    target = names.resolve(op, "prompts", name, ())
     if target is None:
         raise RpcError(INVALID_PARAMS, f"unknown prompt: {name[:200]}")
     op.server, op.target = target
