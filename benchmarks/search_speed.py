@@ -61,7 +61,7 @@ async def measure(plan, listings, queries):
         times = []
         for query in queries:
             began = time.perf_counter()
-            finder.search(query, 10, None)
+            finder.search(query, 10)
             times.append(1000 * (time.perf_counter() - began))
         return f"{median(times):8.3f} ({quantiles(times, n=20)[-1]:.2f})"
 

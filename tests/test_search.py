@@ -256,3 +256,27 @@ def test_the_list_and_the_instructions_keep_to_their_budgets(home, agents):
         assert "service, verb, object" in text[:512] and "service-0, service-1," in text and " more" in text
     assert len(client.greeting["instructions"].encode()) <= 2000
     assert tokens(listed) <= 400
+
+
+def test_what_is_denied_leaves_no_trace_in_answers(home):
+    """Not in scores, nor in what a word is completed or corrected to, nor in whether a question finds anything."""
+    queries = ["what payroll", "what payr", "direc", "brnach", "erase delete", "read file", "issue", "qzxv", ""]
+    hidden = [tool("payroll", "direc brnach erase"), tool("read_secret_file", "Read a file, for an issue.")]
+    rules = {"allow": {"servers": ["forge", "disk"]}, "deny": {"tools": {"disk": ["payroll", "*_secret_*"]}}}
+
+    def answers(catalog):
+        configure(home, catalog, agents={"clerk": rules, "owner": {"allow": {"servers": ["*"]}}})
+        client = home.start()
+        eventually(lambda: "unavailable" not in json_of(client.call("gateway_search", query="", agent_id="owner")))
+        assert bool(client.search("payroll", agent_id="owner")) == ("vault" in catalog)
+        return [json_of(client.call("gateway_search", query=q, explain=True, agent_id="clerk")) for q in queries]
+
+    assert answers(CATALOG | {"disk": CATALOG["disk"] + hidden, "vault": hidden}) == answers(CATALOG)
+
+
+def test_tighter_rules_bind_the_next_search(home):
+    configure(home, agents={"default": {"allow": {"servers": ["*"]}}})
+    client = home.start()
+    eventually(lambda: client.search("branch") == ["forge::delete_branch"])
+    configure(home, agents={"default": {"allow": {"servers": ["*"]}, "deny": {"tools": {"*": ["delete_*"]}}}})
+    eventually(lambda: client.search("branch") == [])

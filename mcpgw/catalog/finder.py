@@ -1,9 +1,9 @@
-"""Search over the catalog: it keeps the index and the vectors in step with the listings, and picks the results."""
+"""Search over one agent's tools: it keeps the index and the vectors in step with them, and picks the results."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
@@ -48,7 +48,7 @@ class _Sources(Struct):
 
     settings: Search
     model: str | None
-    servers: list[tuple[str, str, str]]  # the name, the description and the listing's digest
+    servers: list[tuple[str, str, str, list[str]]]  # the name, the description, the listing's digest and the tools
 
 
 class Finder:
@@ -56,7 +56,7 @@ class Finder:
         self.ready = False
         self._trouble = ""  # why semantic search last failed, so that it is logged once
         self._sources = _Sources(Search(), None, [])
-        self._listings: dict[str, Listing] = {}
+        self._listings: Mapping[str, Listing] = {}
         self._ranker: Ranker | None = None
         self._meanings: Meanings | None = None
         self._indexer: Child | None = None  # one that was started ahead
@@ -64,11 +64,16 @@ class Finder:
         self._embedding: asyncio.Task[None] | None = None
 
     def update(self, plan: Plan, listings: Mapping[str, Listing]) -> None:
-        servers = [(name, s.description, listings[name].digest) for name, s in plan.servers.items() if name in listings]
-        sources = _Sources(plan.search, _model(plan), servers)
-        if sources != self._sources:
-            self._sources, self._listings, self.ready = sources, dict(listings), False
-        if len(servers) < len(plan.servers) and not (self._indexer or self._indexing):  # a cold start
+        if listings is self._listings:
+            return
+        self._listings = listings
+        servers = [(name, plan.servers[name].description, it.digest, list(it.tools)) for name, it in listings.items()]
+        if (sources := _Sources(plan.search, _model(plan), servers)) != self._sources:
+            self._sources, self.ready = sources, False
+
+    def expect_work(self) -> None:
+        """On a cold start, the indexer does its imports while the servers are listed."""
+        if not (self._indexer or self._indexing):
             self._indexer = Child("indexer")
 
     async def prepare(self) -> None:
@@ -85,14 +90,7 @@ class Finder:
             await asyncio.wait([self._embedding])
             await self.prepare()
 
-    def search(
-        self,
-        query: str,
-        limit: int,
-        allowed: Callable[[str, str], bool] | None,
-        server: str | None = None,
-        explain: bool = False,
-    ) -> list[Hit]:
+    def search(self, query: str, limit: int, server: str | None = None, explain: bool = False) -> list[Hit]:
         assert self._ranker
         ranker, index = self._ranker, self._ranker.index
         scores, tools = ranker.score(query), ranker.tools_of(server)
@@ -100,15 +98,15 @@ class Finder:
         if exact := scores.exact:
             first = [(tool, points + scores.of(tool)) for tool, points in exact.items() if tool in tools]
             ranked = chain(sorted(first, key=lambda hit: -hit[1]), (hit for hit in ranked if hit[0] not in exact))
-        hits = ((tool, Hit(index.servers[index.owners[tool]], index.names[tool], points)) for tool, points in ranked)
-        best = dict(islice((pair for pair in hits if not allowed or allowed(pair[1].server, pair[1].tool)), limit))
-        if explain:
-            for tool, hit in best.items():
+        hits = []
+        for tool, points in islice(ranked, limit):
+            hits.append(hit := Hit(index.servers[index.owners[tool]], index.names[tool], points))
+            if explain:
                 parts = ranker.explain(query, scores, tool)
-                if (meaning := hit.score - scores.of(tool) - exact.get(tool, 0)) > 0.005:
+                if (meaning := points - scores.of(tool) - exact.get(tool, 0)) > 0.005:
                     parts.append((meaning, "its meaning is near the query's"))
-                hit.why = tuple(f"{points:7.2f}  {reason}" for points, reason in parts)
-        return list(best.values())
+                hit.why = tuple(f"{share:7.2f}  {reason}" for share, reason in parts)
+        return hits
 
     def close(self) -> None:
         for task in filter(None, (self._indexing, self._embedding)):
@@ -129,7 +127,7 @@ class Finder:
             except OSError as error:
                 why = f"the search index could not be built: {error}. Tools can still be called by id."
                 raise GatewayError("SERVER_UNAVAILABLE", why) from error
-            entry.save(data, keep=16)
+            entry.save(data, keep=64)
             index = msgpack.decode(data, type=Index)
         elif indexer:
             indexer.dismiss()
@@ -141,7 +139,7 @@ class Finder:
 
     async def _embed(self, model: str, shelves: list[Shelf], count: int) -> None:
         try:
-            if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
+            if not has_extra():
                 raise ImportError(NO_EXTRA)
             answer = await Child("embedder").ask([model, shelves])
             files, vectors = msgpack.decode(answer, type=tuple[tuple[str, str], bytes])
@@ -154,9 +152,13 @@ class Finder:
             self._trouble = trouble
 
 
+def has_extra() -> bool:
+    return all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub")))
+
+
 def _shelves(sources: _Sources, listings: Mapping[str, Listing]) -> list[Shelf]:
     shelves = []
-    for name, description, _ in sources.servers:
+    for name, description, *_ in sources.servers:
         tools = [(tool.name, tool.summary, bytes(tool.definition)) for tool in listings[name].tools.values()]
         shelves.append(Shelf(name, description or summarize(listings[name].instructions), tools))
     return shelves

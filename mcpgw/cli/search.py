@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     async def search(gateway: Gateway) -> Raw:
         gateway.catalog.refresh()
         await gateway.catalog.settle("old")
-        await gateway.finder.prepare_fully()  # this gateway will not live to finish in the background
+        await gateway.finder(gateway.view(args.agent)).prepare_fully()  # it will not live to finish in the background
         query, server = (os.fsencode(text).decode(errors="replace") for text in (" ".join(args.query), args.server))
         given = {"query": query, "limit": args.limit, "filters": {"server": server}}
         return await ask_tool(gateway, args.agent, "gateway_search", given | {"explain": args.explain})

@@ -12,6 +12,7 @@ from mcpgw.core.operation import Operation
 from mcpgw.core.rates import Rates
 from mcpgw.core.view import View
 from mcpgw.upstream.call import Requester
+from mcpgw.upstream.instance import Owner
 from mcpgw.upstream.loop import spawn
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Gateway:
         self.reloads: Callable[[], dict[str, Any]] = dict
         self.watchers: set[Callable[[], object]] = set()  # told soon after the Plan or the catalog changes
         self._views: dict[tuple[str | None, str | None], View] = {}
-        self._finder: Finder | None = None
+        self._finders: dict[Owner, Finder] = {}
         self._jobs: Jobs | None = None
         self._upkeep: asyncio.TimerHandle | None = None
         self._telling: asyncio.TimerHandle | None = None
@@ -48,14 +49,15 @@ class Gateway:
     def operation(self, requester: Requester, name: str) -> Operation:
         return Operation(requester, gateway=self, name=name, view=self.view(requester.caller.pinned))
 
-    @property
-    def finder(self) -> "Finder":
-        if self._finder is None:
+    def finder(self, view: View) -> "Finder":
+        """Each agent has its own. In a shared index, scores and corrections would tell of the tools that are denied."""
+        if view.owner not in self._finders:
             from mcpgw.catalog.finder import Finder
 
-            self._finder = Finder()
-            self._finder.update(self.plan, self.catalog.listings)
-        return self._finder
+            self._finders[view.owner] = Finder()
+        finder = self._finders[view.owner]
+        finder.update(view.plan, view.searchable)
+        return finder
 
     @property
     def jobs(self) -> "Jobs":
@@ -65,12 +67,12 @@ class Gateway:
             self._jobs = Jobs(self)
         return self._jobs
 
-    def begin(self) -> None:
+    def begin(self, agent: str | None = None) -> None:
         """Start eager servers, and keep the catalog fresh from now on."""
         if self._upkeep is None:
             self._keep_up()
             if self.plan.search.semantic:  # it takes seconds, so it should not wait for the first search
-                spawn(self._prepare_search())
+                spawn(self._prepare_search(agent))
 
     def apply(self, plan: Plan) -> None:
         self.plan = plan
@@ -88,13 +90,13 @@ class Gateway:
         if self._jobs:
             await self._jobs.close()
         await self.pool.close()
-        if self._finder:
-            self._finder.close()
+        for finder in self._finders.values():
+            finder.close()
         self.audit.close()
 
-    async def _prepare_search(self) -> None:
+    async def _prepare_search(self, agent: str | None) -> None:
         await self.catalog.settle()
-        await self.finder.prepare()
+        await self.finder(self.view(agent)).prepare()
 
     def _keep_up(self) -> None:
         self.catalog.refresh(eager=self._upkeep is None)
@@ -102,8 +104,6 @@ class Gateway:
 
     def _changed(self) -> None:
         self._views.clear()
-        if self._finder:
-            self._finder.update(self.plan, self.catalog.listings)
         if self._telling is None:
             self._telling = asyncio.get_running_loop().call_later(0.02, self._tell)
 

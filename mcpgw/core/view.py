@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from mcpgw.catalog.listing import Listing, Tool
 from mcpgw.config.plan import Plan, ServerPlan
@@ -15,6 +16,11 @@ from mcpgw.upstream.instance import Owner
 T = TypeVar("T")
 
 _NO_RULES, _NOBODY = Verdict(True, ""), Verdict(False, "agents")
+_WHERE_TO_LOOK = {
+    "search": "An id is server::tool; find one with a search.",
+    "browse": "See what there is with list_servers and get_server_tools.",
+    "direct": "Use a name from the list of tools.",
+}
 
 
 def identify(plan: Plan, pinned: str | None, declared: str | None) -> Owner:
@@ -92,8 +98,16 @@ class View:
             if server not in self.servers or server not in self.listings:
                 return {}
             tools = self.listings[server].tools
-            self._tools[server] = {name: tool for name, tool in tools.items() if self.allows(server, name)}
+            if self.policies:
+                tools = {name: tool for name, tool in tools.items() if self.allows(server, name)}
+            self._tools[server] = tools
         return self._tools[server]
+
+    @cached_property
+    def searchable(self) -> dict[str, Listing]:
+        """The listings, less the servers and tools that are denied."""
+        listed = [name for name in self.servers if name in self.listings]
+        return {name: replace(self.listings[name], tools=self.tools(name)) for name in listed}
 
     def allows(self, server: str, tool: str) -> bool:
         return self.verdict(server, "tools", tool).allowed
@@ -124,7 +138,7 @@ class View:
             for _, score, near in found:
                 scores[near] = max(scores.get(near, 0), score * weight)
         nearest = sorted(scores, key=lambda near: -scores[near])[:5]
-        advice = f"Did you mean {nearest[0]}?" if nearest else "An id is server::tool; find one with a search."
+        advice = f"Did you mean {nearest[0]}?" if nearest else _WHERE_TO_LOOK[self.plan.surfaces[0]]
         return GatewayError("TOOL_NOT_FOUND", f"there is no tool {asked!r}. {advice}", near=nearest)
 
     def no_server(self, server: str) -> GatewayError:

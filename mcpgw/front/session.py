@@ -159,4 +159,4 @@ class Session:
     def _introduce(self, caller: Caller) -> None:
         self._unheard = False
         self.gateway.pool.capabilities, self.gateway.pool.attended = caller.capabilities, True
-        asyncio.get_running_loop().call_soon(self.gateway.begin)  # after the answer
+        asyncio.get_running_loop().call_soon(self.gateway.begin, caller.pinned)  # after the answer

@@ -50,7 +50,7 @@ class Invoke(Given):
 def search(op: Operation, given: Search) -> Outcome:
     if server := _server_filter(given):
         require_server(op, server)
-    if op.gateway.finder.ready and op.gateway.catalog.settled:
+    if op.gateway.catalog.settled and op.gateway.finder(op.view).ready:
         return _answer(op, given, server)
     return _search_when_ready(op, given, server)
 
@@ -66,9 +66,11 @@ def _server_filter(given: Search) -> str | None:
 
 
 async def _search_when_ready(op: Operation, given: Search, server: str | None) -> Outcome:
+    if len(op.view.searchable) < len(op.view.servers):
+        op.gateway.finder(op.view).expect_work()
     await op.gateway.catalog.settle("tools", server=server)
-    await op.gateway.finder.prepare()
-    op.identify(op.declared)
+    while not (finder := op.gateway.finder(op.identify(op.declared))).ready:
+        await finder.prepare()
     return _answer(op, given, server)
 
 
@@ -78,8 +80,7 @@ def _answer(op: Operation, given: Search, server: str | None) -> Outcome:
     notes: dict[str, Any] = {}
     if any(map(str.isalnum, query)):
         limit = min(given.limit or RESULTS, MOST_RESULTS)
-        allowed = (lambda server, tool: tool in view.tools(server)) if view.plan.agents is not None else None
-        for hit in op.gateway.finder.search(query, limit, allowed, server, given.explain):
+        for hit in op.gateway.finder(view).search(query, limit, server, given.explain):
             tool = view.listings[hit.server].tools[hit.tool]
             id = f"{hit.server}::{hit.tool}"
             results.append(Result(id, tool.summary, tool.signature, round(hit.score) or 1, hit.why))
