@@ -336,7 +336,7 @@ def test_a_denied_listed_name_fares_like_an_absent_one(home, bare_servers):
         return [reply.get("result") or reply["error"] for reply in replies]
 
     configure(["unseal", "find"], ["drop.all"])
-    digested = list(home.start("--agent", "boss", "--surface", "direct").tools())[0]
+    digested = next(iter(home.start("--agent", "boss", "--surface", "direct").tools()))
     denied = answers()
     assert [(line["server"], line["tool"], line["decision"], line["rule"]) for line in home.audit()][::2] == [
         ("vault", "unseal", "deny", "agents.default.deny.servers[0]"),
@@ -346,3 +346,14 @@ def test_a_denied_listed_name_fares_like_an_absent_one(home, bare_servers):
     configure([], [])
     assert answers() == denied
     assert calls(home) == calls(home, "vault") == calls(home, "a") == []
+
+
+def test_a_slip_that_the_caller_can_mend_says_how(home):
+    agent = {"allow": {"servers": ["mock"], "args": {"mock::repo": {"owner": ["acme"]}}}}
+    home.configure({"mock": home.mock(tools=[tool("repo", "owner")])}, agents={"default": agent}, surface="browse")
+    client = home.start()
+    for id in ("repo", "mock__repo"):
+        error = error_of(client.invoke(id))
+        assert (error["code"], error["near"]) == ("TOOL_NOT_FOUND", ["mock::repo"])
+    assert "unless 'owner' is sent" in error_of(client.invoke("mock::repo"))["message"]
+    assert "get_server_tools" in error_of(client.call("execute_tool", server="mock", tool="x" * 30))["message"]

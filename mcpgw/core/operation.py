@@ -117,14 +117,14 @@ class Operation(Call, kw_only=True):
             if route.tool.containers:
                 arguments.unquote_containers(self.arguments, route.tool, view.plan.limits.nesting)
             if route.limits and (denial := breach(route.limits, route.tool, self.arguments)):
-                self.require(denial)
+                parameter = next(limit.parameter for limit in route.limits if limit.path == denial.rule)
+                self.require(denial, f" unless {parameter!r} is sent, with a value that its rules allow")
         return route
 
-    def require(self, verdict: Verdict) -> None:
+    def require(self, verdict: Verdict, how: str = "") -> None:
         self.rule = verdict.rule
         if not verdict.allowed:
             what = f"{self.server}::{self.target}" if self.target else f"server {self.server}"
-            how = " with these arguments" if ".allow.args." in verdict.rule else ""
             why = f"agent {self.view.agent!r} may not use {what[:300]}{how}. Only the gateway's owner can change that."
             raise GatewayError("DENIED_BY_POLICY", why, rule=verdict.rule)
 
@@ -205,6 +205,8 @@ class Operation(Call, kw_only=True):
         view, server, name, gateway = self.view, self.server, self.target, self.gateway
         if view.refusal:
             raise view.refusal.with_traceback(None)
+        if self.kind == "tools" and not name:  # a slip, which must not pass for a final denial
+            raise self._not_found()
         tool = view.offered.get(server, {}).get(name) if self.kind == "tools" else None
         limits = [limit for policy in view.policies for limit in arg_rules(policy, server, name)]
         if limits and not self.fresh and not gateway.catalog.settled and not view.allows(server, name):
