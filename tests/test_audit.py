@@ -65,6 +65,14 @@ def test_every_operation_leaves_one_line_before_its_answer(home, era):
     assert stat.S_IMODE((home.path / "state/audit.jsonl").stat().st_mode) == 0o600
 
 
+def test_a_strangers_line_shows_what_it_was_after(home):
+    home.configure(agents=AGENTS)
+    client = home.start()
+    client.call("gateway_invoke", id="mock::blob", agent_id="ghost")
+    client.call("execute_tool", server="mock", tool="blob", agent_id="ghost")
+    assert [(each["agent"], each["server"], each["tool"]) for each in home.audit()] == [("ghost", "mock", "blob")] * 2
+
+
 def test_a_cancelled_call_and_one_cut_off_by_the_exit_are_logged(home):
     client = home.start()
     begun = [client.begin_invoke("mock::sleep", seconds=100) for _ in range(2)]
@@ -142,6 +150,31 @@ def test_a_default_log_that_cannot_be_written_is_reported(home):
     assert client.stderr.count("the audit log cannot be written") == 1
 
 
+@pytest.mark.parametrize("mended", [False, True])
+def test_waiting_lines_are_written_at_the_exit_or_counted(home, mended):
+    (path := home.path / "state/audit.jsonl").mkdir(parents=True)
+    client = home.start()
+    client.invoke("mock::echo")
+    if mended:
+        path.rmdir()
+    client.close()
+    assert len(home.audit()) == 1 if mended else "1 lines of the audit log were lost" in client.stderr
+
+
+def test_a_full_backlog_costs_no_line_once_the_log_can_be_written(tmp_path, monkeypatch, caplog):
+    from mcpgw.config.schema import Audit
+    from mcpgw.core import audit
+
+    monkeypatch.setattr(audit, "_BACKLOG", 5)
+    (path := tmp_path / "log").mkdir()
+    log = audit.AuditLog(Audit(path=str(path)), audit.Metrics())
+    log._write(b"1\n2\n3\n4\n")
+    path.rmdir()
+    log._write(b"5\n")
+    log.close()
+    assert (path.read_text(), "2 lines of the audit log were lost" in caplog.text) == ("1\n2\n5\n", True)
+
+
 def test_a_log_that_is_switched_off_is_not_written(home):
     home.configure(audit={"enabled": False})
     home.start().invoke("mock::echo")
@@ -181,8 +214,14 @@ def test_filters(home):
         "-n 2": "12",
     }.items():
         assert "".join(entry["tool"] for entry in read(home, "log", *words.split(), config=False)) == expected, words
-    for words in (["log", "--since", "yesterday"], ["absent"], ["log", "-n", "-1"]):
+    for words in (["log", "--since", "yesterday"], ["absent"], ["."], ["log", "-n", "-1"]):
         assert home.run("audit", *words, config=False).returncode == 2
+
+
+def test_a_pinned_agent_cannot_slip_past_the_filter_by_declaring_another(home):
+    home.configure(agents=AGENTS | {"other": {}})
+    home.start("--agent", "default").call("list_servers", agent_id="other")
+    assert [len(read(home, "--agent", name)) for name in ("default", "other", "default/other", "x")] == [1, 1, 1, 0]
 
 
 def test_stats(home):

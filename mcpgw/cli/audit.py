@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import stat
 import sys
 import time
 from collections import Counter, deque
@@ -84,13 +85,15 @@ class _Reader:
 
     def new_entries(self, whole: bool) -> Iterator[Entry]:
         """`whole` also reads a last line that has no end yet."""
-        seen = None
-        while seen != (seen := self.paths()):  # again, if it rolled over meanwhile
-            for path in seen:
-                with suppress(FileNotFoundError), open(path, "rb") as file:
-                    if not file.seekable():
-                        raise UsageError(f"{path}: not a file; save the log in one, and name that")
-                    yield from self._read(path, file, whole)
+        seen: list[str] = []
+        while (paths := self.paths()) != seen:  # again, if it rolled over meanwhile
+            seen = paths
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    if not stat.S_ISREG(os.stat(path).st_mode):
+                        raise UsageError(f"{path}: not a file; name the file that holds the log")
+                    with open(path, "rb") as file:
+                        yield from self._read(path, file, whole)
 
     def _read(self, path: str, file: BinaryIO, whole: bool) -> Iterator[Entry]:
         start = file.readline(LONGEST_LINE)
@@ -127,6 +130,8 @@ def _path(args: argparse.Namespace) -> str:
 
 def _filters(args: argparse.Namespace) -> list[Callable[[Entry], bool]]:
     def fits(field: str, glob: str, entry: Entry) -> bool:
+        if field == "agent" and entry.pinned and "/" in (agent := entry.agent or ""):  # pinned/declared
+            return any(matches(name, glob) for name in (agent, *agent.split("/")))
         return matches(_id(entry) if field == "tool" and "::" in glob else getattr(entry, field) or "", glob)
 
     globs = {field: getattr(args, field) for field in (*_FILTERS, "decision")}

@@ -59,7 +59,8 @@ class AuditLog:
         self.failure: OSError | None = None
         self._settings, self._metrics = settings, metrics
         self._entries: list[Entry] = []
-        self._unwritten = b""
+        self._unwritten = bytearray()
+        self._dropped = 0  # lines for which the backlog had no room
         self._file: int | None = None
         self._room = 0.0  # bytes that may be written before the file is looked at again
         self._look_at = 0.0
@@ -68,7 +69,8 @@ class AuditLog:
 
     def apply(self, settings: Audit) -> None:
         if settings != self._settings:
-            self.close()
+            self._flush()
+            self._close_file()
             self._settings, self.failure = settings, None
             self._write(b"")
 
@@ -89,6 +91,10 @@ class AuditLog:
 
     def close(self) -> None:
         self._flush()
+        if self._unwritten:
+            self._write(b"")
+        if lost := self._dropped + self._unwritten.count(b"\n"):
+            log.error("%d lines of the audit log were lost, since it could not be written", lost)
         self._close_file()
 
     def _flush(self) -> None:
@@ -100,21 +106,25 @@ class AuditLog:
     def _write(self, lines: bytes) -> None:
         if not self._settings.enabled:
             return
-        data = self._unwritten + lines if len(self._unwritten) < _BACKLOG else self._unwritten
+        data = self._unwritten
+        data += lines
         try:
             file = self._file
             if file is None or self._room < 0 or monotonic() > self._look_at:
                 file = self._open()
             self._room -= len(data)
-            while data := data[os.write(file, data) :]:
-                pass
+            del data[: os.write(file, data)]  # even if it is empty, to see whether it can be written
+            while data:
+                del data[: os.write(file, data)]
             self.failure = None
         except OSError as error:
             if not self.failure:
                 log.error("the audit log cannot be written: %s", error)
             self.failure = error
             self._look_at = 0
-        self._unwritten = data
+            if len(data) > _BACKLOG:
+                self._dropped += data.count(b"\n", end := data.rfind(b"\n", 0, _BACKLOG) + 1)
+                del data[end:]
 
     def _open(self) -> int:
         """The file that the path names now. Another gateway may have rolled it over, or a person moved it."""

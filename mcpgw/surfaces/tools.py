@@ -51,5 +51,10 @@ def _call_own(op: Operation, tool: OwnTool, arguments: Raw) -> Outcome:
         schema = tool.definition(with_agent_id=False)["inputSchema"]
         raise GatewayError("INVALID_ARGUMENTS", f"{tool.name}: {error}", schema=schema) from None
     if given.agent_id or op.view.refusal:
-        op.identify(given.agent_id or None)
+        try:
+            op.identify(given.agent_id or None)
+        except GatewayError:  # the audit log should show what a stranger was after
+            named = getattr(given, "server", ""), getattr(given, "tool", "")
+            op.server, op.target = op.view.split(given.id) if hasattr(given, "id") else named
+            raise
     return tool.run(op, given)
