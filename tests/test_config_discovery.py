@@ -84,6 +84,7 @@ def test_a_cloned_repository_needs_trust(home):
     (home.path / RULES).write_text(json.dumps(rules_for("theirs")))
     assert (check().returncode, check().stdout) == (2, "")
     assert home.run("trust", config=False).stdout.count("Trusted") == 2
+    assert home.run("trust", ".", config=False).stdout.count("Trusted") == 2
     assert check().stdout.startswith(f"{home.path}/.mcp.json")
 
     (home.path / ".mcp.json").write_text(json.dumps(THEIRS) + " ")

@@ -3,11 +3,13 @@
 import argparse
 import asyncio
 import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from mcpgw.catalog import cache
+from mcpgw.catalog import cache, finder
 from mcpgw.cli.common import (
     agent_option,
     config_argument,
@@ -22,6 +24,7 @@ from mcpgw.config.masking import masked, masked_server, masked_url
 from mcpgw.config.plan import Plan, Unusable
 from mcpgw.config.reading import Setup
 from mcpgw.config.rules import warn_of_unknown_tools
+from mcpgw.core.jobs import store
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import GatewayError
 
@@ -50,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     located = setup.warnings()
     others = [warning for warning in plan.warnings if warning not in located]
     warn_of_unknown_tools(setup, plan.servers, {name: listing.tools for name, listing in listings.items() if listing})
-    warnings = [*others, *setup.warnings()]
+    warnings = [*others, *setup.warnings(), *_missing_extras(plan)]
 
     if args.json:
         print_json(_masked_plan(plan, setup) | {"warnings": warnings} | ({"connect": connected} if connected else {}))
@@ -61,6 +64,13 @@ def run(args: argparse.Namespace) -> int:
         if connected and connected["servers"]:
             _print_connected(connected)
     return 1 if any(server["error"] for server in connected.get("servers", {}).values()) else 0
+
+
+def _missing_extras(plan: Plan) -> Iterator[str]:
+    if plan.search.semantic and not finder.has_extra():
+        yield f"search.semantic has no effect: {finder.NO_EXTRA}."
+    if plan.jobs.store != "sqlite" and not find_spec("redis"):
+        yield f"jobs.store cannot be used: {store.NO_EXTRA}."
 
 
 def _summary(plan: Plan, setup: Setup, warnings: int) -> str:

@@ -17,13 +17,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = source_of(args).host()
-    named = [host.path(name) for name in (*args.files, args.config, args.rules) if name]
-    usual = [
-        host.path(os.path.join(folder, name)) for folder in (".", "config") for name in (LEGACY_CONFIG, LEGACY_RULES)
-    ]
-    paths = named or list(filter(host.files.exists, usual))
-    if not paths:
-        raise UsageError(f"there is no {LEGACY_CONFIG} or {LEGACY_RULES} here; no other file needs approval")
+    named = [host.path(name) for name in (*args.files, args.config, args.rules) if name] or [host.cwd]
+    paths = [path for name in named for path in (_usual_files(name) if os.path.isdir(name) else [name])]
     for path in paths:
         if args.revoke:
             print(printable(f"{'No longer' if revoke(path) else 'Was not'} trusted: {path}"))
@@ -31,3 +26,10 @@ def run(args: argparse.Namespace) -> int:
             approve(path, host.files)
             print(printable(f"Trusted until it changes: {path}"))
     return 0
+
+
+def _usual_files(folder: str) -> list[str]:
+    places = (os.path.join(folder, below, name) for below in ("", "config") for name in (LEGACY_CONFIG, LEGACY_RULES))
+    if paths := list(filter(os.path.lexists, places)):
+        return paths
+    raise UsageError(f"there is no {LEGACY_CONFIG} or {LEGACY_RULES} in {folder}; no other file needs approval")
