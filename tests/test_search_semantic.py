@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -79,3 +80,10 @@ def test_without_the_extra_it_says_how_to_get_it(home, pyz):
     client = home.start()
     eventually(lambda: "build_zipapp.py --extra semantic" in client.stderr)
     assert client.search("translate") == ["mock::translate"]
+
+
+def test_check_names_the_extras_that_are_missing(with_extra, pyz):
+    with_extra.configure({}, search={"semantic": True}, jobs={"store": "redis://127.0.0.1:1"})
+    assert re.findall(r"--extra (\w+)", with_extra.run("check").stderr) == ["redis"]
+    with_extra.argv = [sys.executable, pyz]
+    assert re.findall(r"--extra (\w+)", with_extra.run("check").stderr) == ["semantic", "redis"]

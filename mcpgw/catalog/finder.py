@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ from mcpgw.catalog.listing import Listing
 from mcpgw.catalog.ranker import Ranker
 from mcpgw.catalog.signature import summarize
 from mcpgw.catalog.store import Entry
+from mcpgw.config.extras import missing
 from mcpgw.config.plan import Plan
 from mcpgw.config.schema import Search, Semantic
 from mcpgw.protocol.errors import GatewayError
@@ -29,11 +29,6 @@ if TYPE_CHECKING:
     from mcpgw.catalog.semantic import Meanings
 
 log = logging.getLogger("mcpgw")
-
-NO_EXTRA = (
-    "it needs the `semantic` extra. Build the file with `python build_zipapp.py --extra semantic`, "
-    "or run `pip install '.[semantic]'` in a checkout"
-)
 
 
 class Hit(Struct, gc=False):
@@ -139,8 +134,8 @@ class Finder:
 
     async def _embed(self, model: str, shelves: list[Shelf], count: int) -> None:
         try:
-            if not has_extra():
-                raise ImportError(NO_EXTRA)
+            if advice := missing("semantic"):
+                raise ImportError(advice)
             answer = await Child("embedder").ask([model, shelves])
             files, vectors = msgpack.decode(answer, type=tuple[tuple[str, str], bytes])
             semantic = await asyncio.to_thread(import_module, "mcpgw.catalog.semantic")
@@ -150,10 +145,6 @@ class Finder:
             if trouble != self._trouble:
                 log.error("%s", trouble)
             self._trouble = trouble
-
-
-def has_extra() -> bool:
-    return all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub")))
 
 
 def _shelves(sources: _Sources, listings: Mapping[str, Listing]) -> list[Shelf]:

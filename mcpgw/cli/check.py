@@ -4,12 +4,11 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from mcpgw.catalog import cache, finder
+from mcpgw.catalog import cache
 from mcpgw.cli.common import (
     agent_option,
     config_argument,
@@ -20,11 +19,11 @@ from mcpgw.cli.common import (
     require_agent,
     source_of,
 )
+from mcpgw.config.extras import missing
 from mcpgw.config.masking import masked, masked_server, masked_url
 from mcpgw.config.plan import Plan, Unusable
 from mcpgw.config.reading import Setup
 from mcpgw.config.rules import warn_of_unknown_tools
-from mcpgw.core.jobs import store
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import GatewayError
 
@@ -67,10 +66,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _missing_extras(plan: Plan) -> Iterator[str]:
-    if plan.search.semantic and not finder.has_extra():
-        yield f"search.semantic has no effect: {finder.NO_EXTRA}."
-    if plan.jobs.store != "sqlite" and not find_spec("redis"):
-        yield f"jobs.store cannot be used: {store.NO_EXTRA}."
+    if plan.search.semantic and (advice := missing("semantic")):
+        yield f"search.semantic has no effect: {advice}."
+    if plan.jobs.store != "sqlite" and (advice := missing("redis")):
+        yield f"jobs.store cannot be used: {advice}."
 
 
 def _summary(plan: Plan, setup: Setup, warnings: int) -> str:

@@ -12,6 +12,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
+from mcpgw.config.extras import missing
 from mcpgw.protocol import wire
 from mcpgw.protocol.errors import GatewayError
 from mcpgw.upstream.instance import Owner
@@ -22,10 +23,6 @@ Status = Literal["queued", "running", "completed", "failed", "cancelled", "inter
 FORMAT = 1
 PATIENCE = 5.0  # seconds for which a lock or a reply is waited for
 RUNNER = os.urandom(8).hex()  # this process
-NO_EXTRA = (
-    "it needs the `redis` extra. Build the file with `python build_zipapp.py --extra redis`, "
-    "or run `pip install '.[redis]'` in a checkout"
-)
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -103,10 +100,10 @@ class Clerk:
 
             self._store = SqliteStore(self._config_path)
         elif self._store is None:
-            try:
-                from mcpgw.core.jobs.redis import RedisStore
-            except ImportError:
-                raise unusable("in Redis", NO_EXTRA) from None
+            if advice := missing("redis"):
+                raise unusable("in Redis", advice)
+            from mcpgw.core.jobs.redis import RedisStore
+
             self._store = RedisStore(self._address)
         return self._store
 
