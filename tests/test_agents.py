@@ -209,6 +209,7 @@ def test_a_misspelled_parameter_denies_its_tools(home):
     agent = {"allow": {"servers": ["*"], "args": {"mock::repo": {"onwer": ["acme"]}}}}
     home.configure({"mock": home.mock(tools=[tool("repo", "owner")])}, agents={"default": agent})
     assert error_of(home.start().invoke("mock::repo", owner="evil"))["rule"].endswith("mock::repo.onwer")
+    assert home.run("explain", "default", "mock::repo").stdout.endswith("that it matches has this parameter)\n")
 
 
 def test_resources_and_prompts_follow_the_rules(home):
@@ -221,6 +222,7 @@ def test_resources_and_prompts_follow_the_rules(home):
         "barred": ALL | {"deny": {"resources": {"*": ["file:///keys/*"]}, "prompts": {"*": ["q"]}}},
     }
     home.configure({"mock": home.mock(resources=uris, prompts=["p", "q"])}, agents=agents)
+    assert [home.run("explain", "open", f"mock::{name}", "--kind", "prompts").returncode for name in "px"] == [0, 1]
     for agent, count in {"open": 2, "limited": 0, "granted": 1, "barred": 1}.items():
         client = home.start("--agent", agent)
         assert [each["name"] for each in client.result("resources/list")["resources"]] == uris[:count]
@@ -295,6 +297,8 @@ def test_explain(home):
         (["mock::rep"], 1, "Did you mean mock::repo?"),
         (["mock::p", "--kind", "prompts"], 1, "denied by agents.a.allow.prompts"),
         (["broken::any"], 0, "its tools are not known"),
+        (["repo"], 2, "A tool is named as server::tool"),
+        (["mock", "{}"], 2, "only a tool's arguments"),
         (["mock::repo", "[1]"], 2, "must be a JSON object"),
         ([], 0, "not listed: broken"),
         (["--all"], 0, "mock::drop_all  denied"),

@@ -37,8 +37,7 @@ def run(args: argparse.Namespace) -> int:
         print_json({"agent": args.agent, **row})
     else:
         how = "allowed by" if row["allowed"] else "denied by"
-        absent = "" if row["rule"].endswith("]") or ".allow.args." in row["rule"] else _why_not(row["rule"])
-        print(printable(f"{row['id']}: {how} {row['rule']}{absent}"))
+        print(printable(f"{row['id']}: {how} {row['rule']}{_why_not(row)}"))
         for note in filter(None, [_limits(row), row.get("unavailable"), row.get("not_found")]):
             print(printable(f"    {note}"))
     return 0 if row["allowed"] and "not_found" not in row else 1
@@ -47,6 +46,10 @@ def run(args: argparse.Namespace) -> int:
 async def _judge(gateway: Gateway, args: argparse.Namespace) -> Row:
     view, kind = gateway.view(args.agent), args.kind
     server, name = view.split(args.id)
+    if not name and server not in view.plan.servers:
+        raise UsageError(f"{view.no_server(server).message} A tool is named as server::tool.")
+    if args.arguments is not None and not (name and kind == "tools"):
+        raise UsageError("only a tool's arguments can be judged; name it as server::tool")
     try:
         given = None if args.arguments is None else read(Raw(os.fsencode(args.arguments)), view.plan.limits.nesting)
     except GatewayError as error:
@@ -65,6 +68,10 @@ async def _judge(gateway: Gateway, args: argparse.Namespace) -> Row:
             notes["unavailable"] = f"its tools are not known: {gateway.catalog.trouble(server)}"
         elif tool is None:
             notes["not_found"] = view.not_found(args.id).message
+    elif verdict.allowed and name and kind == "prompts":
+        view = await _listed(gateway, args.agent, kind)
+        if server in view.listings and name not in view.listings[server].prompts:
+            notes["not_found"] = "the server lists no such prompt"
     return _row(view, server, kind if name else None, name, verdict) | notes
 
 
@@ -93,7 +100,7 @@ def _everything(view: View) -> Iterator[Row]:
 def _row(view: View, server: str, kind: Kind | None, name: str, verdict: Verdict) -> Row:
     row: Row = {"kind": (kind or "servers")[:-1], "id": f"{server}::{name}" if kind else server}
     row |= {"allowed": verdict.allowed, "rule": verdict.rule}
-    if kind == "tools" and (limits := arg_rules(view.policies[0], server, name)):
+    if kind == "tools" and view.allows(server, name) and (limits := arg_rules(view.policies[0], server, name)):
         row["args"] = [{"name": limit.parameter, "values": view.plan.mask_data([*limit.values])} for limit in limits]
     return row
 
@@ -102,8 +109,14 @@ def _limits(row: Row) -> str:
     return "; ".join(f"{limit['name']} must be {' or '.join(limit['values'])}" for limit in row.get("args", ()))
 
 
-def _why_not(rule: str) -> str:
-    return " (its server does not mark it read-only)" if rule.endswith(".read_only") else " (nothing there matches)"
+def _why_not(row: Row) -> str:
+    """Unless the rule is an item that matched, or the limits that follow say it."""
+    rule = row["rule"]
+    if row["allowed"] or "args" in row or rule.endswith("]"):
+        return ""
+    if ".allow.args." in rule:
+        return " (no known tool that it matches has this parameter)"
+    return " (not known to be marked read-only)" if rule.endswith(".read_only") else " (nothing there matches)"
 
 
 def _print_reach(report: Row, as_json: bool) -> int:
