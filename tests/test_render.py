@@ -38,6 +38,28 @@ def test_the_examples_work_as_they_are_written(home, render, surface, agent):
     assert [*map(text_of, results)][-1] == ""
 
 
+@pytest.mark.parametrize(
+    ("sections", "keys"),
+    [
+        ({"pinned": ["mock::e*", "mock::blob", "mock::echo"]}, {"exclude_tools": ["blob"]}),
+        (
+            {"agents": {"default": {"allow": {"servers": ["*"]}, "deny": {"tools": {"*": ["blob"]}}}}},
+            {"include_tools": ["blob", "echo"]},
+        ),
+        ({"agents": {"a": {"allow": {"servers": ["*"], "tools": {"*": ["blob"], "mock": ["${X:-log}", "echo"]}}}}}, {}),
+    ],
+)
+def test_the_example_is_a_tool_that_the_config_names_and_allows(home, render, sections, keys):
+    home.configure({"first": home.mock("first"), "mock": home.mock() | keys}, **sections)
+    text, client = render(), home.start()
+    assert not re.search("TOOL|blob|::log", text + render("--surface", "browse"))
+    found, _, called = [
+        client.call(tool, **json.loads(given)) for tool, given in re.findall(r"`(\w+) (\{.*?\})`", text)
+    ]
+    assert (json_of(found)["results"][0]["id"], text_of(called)) == ("mock::echo", "")
+    assert "`mock__echo`" in render("--surface", "direct")
+
+
 def test_only_the_agents_servers_and_agent_id_only_where_needed(home, render):
     assert not re.search("vault|Reviewer|agent_id", render("--agent", "default"))
     assert '"agent_id": "team.Reviewer"' in render("--agent", "team.Reviewer")

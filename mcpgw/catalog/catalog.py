@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from mcpgw.catalog import cache
 from mcpgw.catalog.listing import Listing
 from mcpgw.config.plan import Plan, ServerPlan, Unusable
-from mcpgw.config.policy import matches
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import GatewayError, RpcError
 from mcpgw.upstream.instance import Owner
@@ -208,10 +207,5 @@ def _without_excluded(server: ServerPlan, listing: Listing) -> Listing:
     include, exclude = server.include_tools, server.exclude_tools
     if include is None and not exclude:
         return listing
-    tools = {
-        name: tool
-        for name, tool in listing.tools.items()
-        if (include is None or any(matches(name, glob) for glob in include))
-        and not any(matches(name, glob) for glob in exclude)
-    }
+    tools = {name: tool for name, tool in listing.tools.items() if server.keeps(name)}
     return replace(listing, tools=tools, digest=f"{listing.digest}{include}{exclude}")

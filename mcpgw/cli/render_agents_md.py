@@ -8,6 +8,7 @@ import re
 import stat
 import sys
 import traceback
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any
 
@@ -65,32 +66,60 @@ def _context(plan: Plan, typed: Config, agent: str | None, pinned: bool) -> dict
     """Descriptions are taken as they were typed: a variable's value may be secret, and differs between machines."""
     fallback = View(plan, lambda _: {}, None, None).agent
     can_declare = not pinned and plan.surfaces != ("direct",)
-    agents, example = [], None
-    for name in [agent] if agent or plan.agents is None else plan.agents:
-        view = View(plan, lambda _: {}, name, None)
-        agent_id = name if can_declare and name != fallback else None
-        agents.append(
-            {
-                "name": name and _line(name),
-                "description": _text(typed.agents[name].description) if name and typed.agents else "",
-                "agent_id": agent_id,
-                "read_only": any(policy.read_only for policy in view.policies),
-                "servers": [
-                    {"name": _line(server), "description": _text(typed.servers[server].description)}
-                    for server in view.servers
-                ],
-            }
-        )
-        if not example and (server := next(iter(view.servers), None)):
-            topic = re.findall(r"\w{4,30}", typed.servers[server].description.lower())
-            example = {
-                "agent": name and _line(name),
-                "identity": {"agent_id": agent_id} if agent_id else {},
-                "server": server,
-                "query": " ".join([server, *[word for word in topic if word != server.lower()][:1]]),
-                "listed": prefixed(server, "TOOL") if plan.servers[server].prefix else "TOOL",
-            }
-    return {"agents": agents, "example": example, "surfaces": plan.surfaces, "has_rules": plan.agents is not None}
+    views = [
+        View(plan, lambda _: {}, name, None) for name in ([agent] if agent or plan.agents is None else plan.agents)
+    ]
+    servers = {
+        name: {"name": _line(name), "description": _text(typed.servers[name].description)} for name in plan.servers
+    }
+
+    def agent_id(view: View) -> str | None:
+        return view.agent if can_declare and view.agent != fallback else None
+
+    def about(view: View) -> dict[str, Any]:
+        return {
+            "name": view.agent and _line(view.agent),
+            "description": _text(typed.agents[view.agent].description) if view.agent and typed.agents else "",
+            "agent_id": agent_id(view),
+            "read_only": any(policy.read_only for policy in view.policies),
+            "servers": [servers[name] for name in view.servers],
+        }
+
+    def example(view: View, server: str, tool: str | None = None) -> dict[str, Any]:
+        topic = [
+            word
+            for word in re.findall(r"\w{4,30}", typed.servers[server].description.lower())
+            if word != server.lower()
+        ]
+        return {
+            "agent": view.agent and _line(view.agent),
+            "identity": {"agent_id": agent_id(view)} if agent_id(view) else {},
+            "server": server,
+            "tool": tool,
+            "query": " ".join([server, *(re.findall(r"[^\W_]+", tool) if tool else topic[:1])]),
+            "listed": prefixed(server, tool or "TOOL") if plan.servers[server].prefix else tool or "TOOL",
+        }
+
+    real = (example(view, *named) for view in views for named in _named_tools(view, typed))
+    blank = (example(view, server) for view in views for server in view.servers)
+    return {
+        "agents": [*map(about, views)],
+        "example": next(real, None) or next(blank, None),
+        "surfaces": plan.surfaces,
+        "has_rules": plan.agents is not None,
+    }
+
+
+def _named_tools(view: View, typed: Config) -> Iterator[tuple[str, str]]:
+    """Those that the config spells out, and that the agent may call whatever their definitions say."""
+    granted = typed.agents[view.agent].allow.tools if view.agent and typed.agents else {}
+    named = [*map(view.split, typed.pinned)]
+    named += [(server, tool) for server, tools in granted.items() for tool in tools]
+    named += [(server, tool) for server in view.servers for tool in typed.servers[server].include_tools or ()]
+    for server, tool in named:
+        is_plain = server in view.servers and re.fullmatch(r"[\w.-]+", tool)  # no glob, and no variable
+        if is_plain and view.servers[server].keeps(tool) and view.allows(server, tool):
+            yield server, tool
 
 
 def _render(path: str | None, context: dict[str, Any]) -> str:

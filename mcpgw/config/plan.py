@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from mcpgw.config.masking import hidden_texts
-from mcpgw.config.policy import Policy
+from mcpgw.config.policy import Policy, matches
 from mcpgw.config.schema import Audit, Globs, Http, Jobs, Limits, OAuth, Results, Search, Surface
 
 
@@ -48,6 +48,10 @@ class ServerPlan(Struct, frozen=True):
     startup_timeout: float = 60
     prefix: bool = True
     shared: bool = False
+
+    def keeps(self, tool: str) -> bool:
+        included = self.include_tools is None or any(matches(tool, glob) for glob in self.include_tools)
+        return included and not any(matches(tool, glob) for glob in self.exclude_tools)
 
 
 class Plan(Struct, frozen=True, dict=True):
