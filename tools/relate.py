@@ -20,8 +20,13 @@ from tools.wheels import ROOT
 NEIGHBOURS = 8
 TARGETS = 5000  # only this many of the commonest words are offered as neighbours
 LEAST_COSINE = 0.35
-CRUDE = re.compile(r"^(f.ck|(bull)?shit|bitch|pussy|piss|crap|(god)?damn|whore|porn|bastard|ass(hole)?$|cock$|dick$)")
-HEADER = "# Made by `python -m tools.relate` with all-MiniLM-L6-v2 (Apache-2.0). Stems, sorted; nearest first."
+CRUDE = re.compile(
+    r"^(f.ck|(bull)?shit|bitch|pussy|piss|crap|(god)?damn|whore|porn|bastard|(ass(hole)?|cock|dick|rap(e[ds]?|ing))$)"
+)
+HEADER = (
+    "# Made by `python -m tools.relate`, from the vectors of sentence-transformers' all-MiniLM-L6-v2 (Apache-2.0) and "
+    "the vocabulary of OpenAI's GPT-2 (MIT). Stems, sorted; nearest first."
+)
 
 
 def main() -> None:
