@@ -5,7 +5,8 @@ import os
 import sys
 
 import pytest
-from harness import Home, error_of, eventually, json_of, text_of
+from harness import Home, alive, error_of, eventually, json_of, text_of
+from shipping import run
 
 from benchmarks.rivals import tokens
 
@@ -228,6 +229,21 @@ def test_calls_are_answered_during_a_rebuild(home):
         text_of(client.invoke("big::t1"))
     assert not client.answered(search)
     assert json_of(client.reply(search)["result"])["results"][0]["id"] == "big::t7"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs ps --ppid")
+def test_the_indexer_ends_with_a_killed_gateway(home):
+    home.configure({"mute": {"command": [sys.executable, "-c", "import sys; sys.stdin.read()"]}})
+    client = home.start()
+    client.begin("tools/call", {"name": "gateway_search", "arguments": {"query": "anything"}})
+
+    def indexers():
+        children = run("ps", "-ww", "-o", "pid=,args=", "--ppid", client.process.pid).stdout.splitlines()
+        return [line.split()[0] for line in children if "mcpgw.catalog.indexer" in line]
+
+    [pid] = eventually(indexers)
+    client.process.kill()
+    eventually(lambda: not alive(pid))
 
 
 def test_explain_adds_up(home):
