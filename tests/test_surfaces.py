@@ -136,6 +136,7 @@ def test_the_gateways_own_schemas_are_plain_and_truthful(home):
         assert re.fullmatch("[a-z_]{1,48}", name)
         assert (tool["inputSchema"]["type"], "outputSchema" in tool) == ("object", False)
         assert not re.search(r'"(oneOf|anyOf|allOf|\$ref|array)"|"type": \[', json.dumps(tool["inputSchema"]))
+        assert tool["inputSchema"]["properties"].get("args") in (None, {"type": "object", "additionalProperties": True})
     reading = {name for name, tool in tools.items() if tool.get("annotations", {}).get("readOnlyHint")}
     assert {"gateway_search", "gateway_describe", "list_servers", "get_server_tools"} <= reading
     assert not reading & {"gateway_invoke", "gateway_invoke_async", "execute_tool"}

@@ -8,7 +8,7 @@ from mcpgw.config.plan import Local, Remote, ServerPlan
 from mcpgw.config.policy import matches
 from mcpgw.core.operation import Operation, Outcome
 from mcpgw.protocol import wire
-from mcpgw.surfaces.own import BOOLEAN, INTEGER, OBJECT, READS, STRING, Given, Milliseconds, OwnTool
+from mcpgw.surfaces.own import ARGS, BOOLEAN, INTEGER, READS, STRING, Given, Milliseconds, OwnTool
 from mcpgw.surfaces.search import require_server
 
 
@@ -108,7 +108,7 @@ TOOLS = (
     OwnTool(
         "execute_tool",
         "Call a server's tool. args is an object, or its JSON as a string.",
-        {"server": STRING, "tool": STRING, "args": OBJECT, "timeout_ms": INTEGER},
+        {"server": STRING, "tool": STRING, "args": ARGS, "timeout_ms": INTEGER},
         ExecuteTool,
         execute_tool,
     ),

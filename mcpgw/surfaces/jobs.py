@@ -7,7 +7,7 @@ from msgspec import Meta
 from mcpgw.core import arguments
 from mcpgw.core.operation import Operation, Outcome
 from mcpgw.protocol import wire
-from mcpgw.surfaces.own import BOOLEAN, INTEGER, OBJECT, STRING, Given, OwnTool
+from mcpgw.surfaces.own import ARGS, BOOLEAN, INTEGER, STRING, Given, OwnTool
 from mcpgw.surfaces.search import Invoke
 
 JOB_TIMEOUT = 3600.0
@@ -59,7 +59,7 @@ async def status(op: Operation, given: Status) -> Outcome:
 SUBMIT = OwnTool(
     "gateway_invoke_async",
     "Start a slow call as a job. Higher priority runs first.",
-    {"id": STRING, "args": OBJECT, "priority": INTEGER, "timeoutMs": INTEGER},
+    {"id": STRING, "args": ARGS, "priority": INTEGER, "timeoutMs": INTEGER},
     Submit,
     submit,
 )

@@ -11,6 +11,7 @@ from mcpgw.core.operation import Outcome
 Milliseconds = Annotated[float, Meta(ge=0, le=1e12)]  # 0, like null, asks for the default
 
 STRING, INTEGER, BOOLEAN, OBJECT = ({"type": name} for name in ("string", "integer", "boolean", "object"))
+ARGS = {**OBJECT, "additionalProperties": True}  # some clients narrow a bare object to an empty one
 READS = {"readOnlyHint": True}  # without it, a client must assume the worst, which is true of a tool that calls others
 
 

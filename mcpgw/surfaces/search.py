@@ -8,7 +8,7 @@ from msgspec import DecodeError, Meta, Raw, Struct, json
 from mcpgw.core.operation import Operation, Outcome
 from mcpgw.protocol import wire
 from mcpgw.protocol.errors import GatewayError
-from mcpgw.surfaces.own import INTEGER, OBJECT, READS, STRING, Given, Milliseconds, OwnTool
+from mcpgw.surfaces.own import ARGS, INTEGER, OBJECT, READS, STRING, Given, Milliseconds, OwnTool
 from mcpgw.upstream.loop import spawn
 
 RESULTS, MOST_RESULTS = 10, 50
@@ -170,7 +170,7 @@ DESCRIBE = OwnTool(
 INVOKE = OwnTool(
     "gateway_invoke",
     "Call a tool by the id that a search gave. args is an object, or its JSON.",
-    {"id": STRING, "args": OBJECT, "timeoutMs": INTEGER},
+    {"id": STRING, "args": ARGS, "timeoutMs": INTEGER},
     Invoke,
     invoke,
 )
