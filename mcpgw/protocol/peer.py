@@ -164,14 +164,15 @@ class Peer:
             return self._unreadable(frame, error, channel, parent)
         return self._dispatch(message, channel, parent)
 
-    def oversize(self, ends: bytes, channel: Channel | None = None) -> bool:
+    def oversize(self, ends: bytes, channel: Channel | None = None, parent: Id | None = None) -> bool:
         """Take the two ends of a frame that was past the size limit."""
-        return self._refuse(ends, INVALID_REQUEST, GatewayError("LIMIT_EXCEEDED", OVERSIZE), channel or self.channel)
+        failure = GatewayError("LIMIT_EXCEEDED", OVERSIZE)
+        return self._refuse(ends, INVALID_REQUEST, failure, channel or self.channel, parent)
 
     def _dispatch(self, message: Incoming, channel: Channel, parent: Id | None) -> bool:
         id, method = message.id, message.method
         if method is None and (message.result or message.error or self._on_noise):
-            self._replied(message)
+            self._replied(message, parent)
             return False
         if method is not None and id is UNSET:
             with suppress(DecodeError, RecursionError):  # there is nobody to tell of a malformed notification
@@ -194,11 +195,11 @@ class Peer:
             request.fail(RpcError(INTERNAL_ERROR, "internal error in the gateway"))
         return True
 
-    def _replied(self, message: Incoming) -> None:
+    def _replied(self, message: Incoming, parent: Id | None) -> None:
         id = message.id
         if id is None or id is UNSET:  # the other side could not read one of our requests
             if message.error:
-                self._lost(_error_of(message))
+                self._lost(_error_of(message), parent)
         elif (waiter := self.awaited.pop(id, None)) is not None:
             try:
                 if wire.opens_with(message.result) == "{":
@@ -219,7 +220,7 @@ class Peer:
                 if items := wire.decode(frame, _ITEMS):
                     return _Batch(channel).run(self, items, parent)
         if isinstance(error, RecursionError):
-            return self._refuse(frame, INVALID_REQUEST, TOO_DEEP, channel)
+            return self._refuse(frame, INVALID_REQUEST, TOO_DEEP, channel, parent)
         if self._on_noise and (start := re.search(_ENVELOPE, frame)):
             # A reply may follow a banner on its line, or hold NaN or bad UTF-8.
             with suppress(DecodeError, RecursionError):
@@ -228,9 +229,9 @@ class Peer:
                 if start.start() == 0 or message.method is None:
                     return self._dispatch(message, channel, parent)
         code = INVALID_REQUEST if isinstance(error, ValidationError) else PARSE_ERROR
-        return self._refuse(frame, code, RpcError(code, f"not a JSON-RPC 2.0 message: {error}"), channel)
+        return self._refuse(frame, code, RpcError(code, f"not a JSON-RPC 2.0 message: {error}"), channel, parent)
 
-    def _refuse(self, frame: bytes, code: int, failure: Failure, channel: Channel) -> bool:
+    def _refuse(self, frame: bytes, code: int, failure: Failure, channel: Channel, parent: Id | None) -> bool:
         """Fail the one request that an unusable frame belongs to, in whichever direction."""
         head, id = bytes(frame[:512]), None
         if found := re.match(_LEADING_ID, head) or re.search(_TRAILING_ID, frame[-512:]):
@@ -239,7 +240,7 @@ class Peer:
         kind = re.search(rb'"(method|result|error)"\s*:', head)
         is_reply = kind[1] != b"method" if kind else bool(self._on_noise)
         if is_reply and re.match(_ENVELOPE, head):
-            self._lost(failure) if id is None else self.fail(id, failure)
+            self._lost(failure, parent) if id is None else self.fail(id, failure)
         elif self._on_noise and (id is None or b'"jsonrpc"' not in head):
             self._on_noise(frame)
         else:
@@ -248,8 +249,11 @@ class Peer:
             return True
         return False
 
-    def _lost(self, failure: Failure) -> None:
-        """A reply came without a readable id. It was for whichever of the open requests is left unanswered."""
+    def _lost(self, failure: Failure, parent: Id | None) -> None:
+        """A reply came without a readable id. It was for `parent`, or else whichever request is left unanswered."""
+        if parent is not None:
+            self.fail(parent, failure)
+            return
         ids = self.awaited.keys() - self.standing
         if len(self._suspects) < len(ids):
             self._suspects.append((ids, failure))
