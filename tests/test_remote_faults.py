@@ -233,10 +233,28 @@ def test_a_changed_header_annotation_is_listed_and_the_call_retried(home, modern
     assert "rejects the call's headers" in failure(client)["message"]
 
 
-def test_a_redirect_within_the_origin_is_followed_once(home, web):
-    web.on["*"] = lambda visit: web.speak(visit) if visit.path == "/moved/" else visit.answer(307, location="/moved/")
-    assert text_of(gateway(home, web.origin).invoke("far::echo", message="hello")) == "hello"
-    assert [visit["path"] for visit in web.seen("tools/call")] == ["/moved/"]
+@pytest.mark.parametrize(("status", "path"), [(307, "/mcp/"), (308, "/moved")])
+def test_a_redirect_within_the_origin_is_followed_once(home, web, status, path):
+    web.on["*"] = lambda visit: web.speak(visit) if visit.path == path else visit.answer(status, location=path)
+    home.configure({"far": {"url": web.url}})
+    assert text_of(home.start().invoke("far::echo", message="hello")) == "hello"
+    assert [visit["path"] for visit in web.seen("tools/call")] == [path]
+
+
+def test_a_passing_redirect_is_not_remembered(home, web):
+    web.on["tools/call"] = lambda v: v.answer(503) if v.path == "/down" else v.answer(307, location="/down")
+    client = gateway(home, web.origin)
+    assert "HTTP 503" in failure(client)["message"]
+    web.on["tools/call"] = lambda v: v.answer(503) if v.path == "/down" else web.speak(v)
+    assert text_of(client.invoke("far::echo", message="back")) == "back"
+
+
+def test_a_cookie_goes_back_as_it_came_and_a_header_may_be_long(home, web):
+    sent = {"set_cookie": "AWSALB=ab/c+d==; Path=/", "content_security_policy": "x" * 20_000}
+    web.on["tools/call"] = lambda visit: visit.answer(200, visit.reply({"content": []}), **sent)
+    client = gateway(home, web.origin)
+    assert [client.invoke("far::echo") for _ in range(2)] == [{"content": []}] * 2
+    assert web.seen("tools/call")[1]["headers"]["cookie"] == "AWSALB=ab/c+d=="
 
 
 @pytest.mark.parametrize("status", [301, 307])

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import Code, Failure, GatewayError, RpcError
 from mcpgw.protocol.peer import TOO_DEEP
-from mcpgw.protocol.wire import Result
+from mcpgw.protocol.wire import Id, Result
 from mcpgw.upstream.loop import spawn
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ class Call(Struct, eq=False):
     id: int = 0
     deadline: float = inf
     questions: int = 0  # while a person is being asked, the clock stands still
+    asked: tuple[Id, ...] = ()  # the ids of an older server's questions
     rounds: int = 0
     task: "asyncio.Task[None] | None" = None  # whatever it waits for, other than the server's reply
     open: bool = True

@@ -150,6 +150,8 @@ class Connection:
         except DecodeError:
             raise RpcError(INVALID_PARAMS, "params must be an object") from None
         call, audience = self._cause(request.parent)
+        if call:
+            call.asked += (request.id,)
         if audience is None:
             raise RpcError(INTERNAL_ERROR, "the gateway cannot tell which of its clients this request is for")
         if not eras.can_answer(audience.caller.capabilities, request.method, params):

@@ -23,35 +23,32 @@ from mcpgw.protocol.wire import Id, Outgoing
 from mcpgw.upstream.call import Call, Refused
 from mcpgw.upstream.loop import spawn
 from mcpgw.upstream.remote.events import Events
-from mcpgw.upstream.remote.failures import Rejected, Unanswered, error_in, gist
-from mcpgw.upstream.remote.link import GRACE, Link
-from mcpgw.upstream.remote.sse import COMES_FIRST, STREAM, Sse
+from mcpgw.upstream.remote.failures import UNSENT, Rejected, Unanswered, error_in, gist
+from mcpgw.upstream.remote.link import GRACE
+from mcpgw.upstream.remote.posting import INITIALIZED, STREAM, Posting
+from mcpgw.upstream.remote.sse import Sse
 
 if TYPE_CHECKING:
     from mcpgw.upstream.connection import Connection
 
-SOCKETS = 256  # calls on the wire at once. More wait their turn, so that the process keeps file descriptors to spare.
 RESUMPTIONS = 3  # failures in a row to take up a reply's stream again
 _POST = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _NO_SESSION = re.compile(rb"(?i)session[- ](?:id|not found)|(?:invalid|unknown) session|not initialized")
-_OPTIONAL = ("server/discover", "subscriptions/listen")  # a server may refuse these in any way, and still work
+_DISCOVER, _LISTEN = "server/discover", "subscriptions/listen"  # a server may refuse these in any way, and still work
 
 
-class Http(Link):
+class Http(Posting):
     def __init__(self, remote: Remote, connection: "Connection") -> None:
         super().__init__(remote, connection)
         connection.mirrored = {}
         self._session_id: str | None = None
         self._requests: dict[Id, asyncio.Task[None]] = {}
-        self._notices: set[asyncio.Task[None]] = set()
-        self._first: asyncio.Task[None] | None = None
-        self._sockets = asyncio.Semaphore(SOCKETS)
         self._listening = False
 
     def send(self, message: Outgoing | list[Outgoing]) -> None:
         method = message.method if isinstance(message, Outgoing) else None
         if isinstance(message, Outgoing) and method and isinstance(message.id, int):
-            work = self._ask(message.id, method, self._headers_for(message), wire.encode(message), self._first)
+            work = self._ask(message.id, method, self._headers_for(message), wire.encode(message), self.first)
             task = self._requests[message.id] = self.begin(work)
         else:
             if isinstance(message, Outgoing) and method == CANCELLED:
@@ -59,14 +56,13 @@ class Http(Link):
                     cancelled.cancel()
                 if self.connection.modern:  # closing the response is the cancellation
                     return
-            self._notices.add(task := self.begin(self._tell(method, wire.encode(message))))
-            task.add_done_callback(self._notices.discard)
-        if method in COMES_FIRST:
-            self._first = task
+            task = self.tell(self.url, _POST | self._in_session(), message)
+        self.keep_ahead(method, task)
+        if method == INITIALIZED:
+            self.begin(self._listen())
 
     async def stop(self) -> None:
-        if self._notices:
-            await asyncio.wait(self._notices, timeout=GRACE)
+        await self.flush()
         if self._session_id:
             with suppress(Exception):  # the session will expire
                 async with asyncio.timeout(GRACE), await self.request("DELETE", self.url, self._in_session()):
@@ -75,7 +71,7 @@ class Http(Link):
 
     def _headers_for(self, message: Outgoing) -> dict[str, str]:
         method, params = str(message.method), message.params
-        if not (self.connection.modern or method == "server/discover"):
+        if not (self.connection.modern or method == _DISCOVER):
             return _POST | self._in_session()
         tools = self.connection.mirrored
         arguments = tools.get(params["name"]) if tools and method == "tools/call" else None
@@ -85,20 +81,14 @@ class Http(Link):
         known = {headers.VERSION: self.connection.version, headers.SESSION: self._session_id}
         return {name: value for name, value in known.items() if value}
 
-    async def _tell(self, method: str | None, body: bytes) -> None:
-        with suppress(Exception):  # nobody waits for it, and the next request will meet the same trouble
-            (await self.request("POST", self.url, _POST | self._in_session(), body)).release()
-        if method == "notifications/initialized":
-            self.begin(self._listen())
-
     async def _ask(
-        self, id: Id, method: str, sent: dict[str, str], body: bytes, first: "asyncio.Task[None] | None"
+        self, id: Id, method: str, sent: dict[str, str], body: bytes, first: "asyncio.Task[object] | None"
     ) -> None:
         peer = self.connection.peer
         try:
             if first and not first.done():
                 await asyncio.wait([first])
-            async with self._sockets:
+            async with self.sockets:
                 try:
                     response = await self.request("POST", self.url, sent, body)
                 except Rejected as error:
@@ -127,7 +117,9 @@ class Http(Link):
         pieces.clear()
         if response.content_type != "text/html":
             peer.receive(body, parent=id)
-        if id in peer.awaited and not (response.status == 202 and self._listening):
+        while id in peer.awaited and response.status == 202 and self._listening:
+            await asyncio.sleep(0.1)  # against the spec, some servers reply on their own stream
+        if id in peer.awaited:
             said = gist(self.mask(body))
             raise error_in(body) or Unanswered(f"answered HTTP {response.status} with {said}, not an MCP reply")
         return None
@@ -155,20 +147,17 @@ class Http(Link):
         peer = self.connection.peer
         while (id is None or id in peer.awaited) and (data := await self.chunk(response)):
             for event in events.feed(data):
-                if event.oversize:
-                    peer.oversize(event.data)
-                elif event.kind == b"message":
-                    peer.receive(event.data, parent=id)
+                self.take(event, id)
         if response.method == "POST" and not response.content.at_eof():
             with suppress(TimeoutError):  # a connection can be used again only once its stream has ended
                 async with asyncio.timeout(GRACE):
                     while await response.content.readany():
                         pass
 
-    async def _reopen(self, events: Events) -> aiohttp.ClientResponse:
+    async def _reopen(self, events: Events, renew: bool = True) -> aiohttp.ClientResponse:
         events.reset()
         after = {"last-event-id": events.last_id} if events.last_id else {}
-        response = await self.request("GET", self.url, STREAM | self._in_session() | after)
+        response = await self.request("GET", self.url, STREAM | self._in_session() | after, renew=renew)
         if response.content_type != STREAM["accept"]:
             response.release()
             raise Unanswered("has no event stream")
@@ -177,9 +166,12 @@ class Http(Link):
     async def _listen(self) -> None:
         """What an older server says outside any request comes on a stream of its own, if it has one."""
         events, pause, worked = Events(self.limit), 0.5, False
+        if self.first:
+            await asyncio.wait([self.first])
         for attempt in count():
             try:
-                async with await self._reopen(events) as response:
+                # A server without such a stream may say so with a 401, whatever the token.
+                async with await self._reopen(events, renew=worked) as response:
                     self._listening = worked = True
                     if attempt and not events.last_id:
                         self.connection.instance.on_gap(self.connection)
@@ -193,7 +185,8 @@ class Http(Link):
                 if error.status in (400, 404, 405, 406, 501):
                     return
             except Unanswered:
-                return
+                if not worked:
+                    return
             except (GatewayError, aiohttp.ClientError, ValueError):
                 pass
             finally:
@@ -216,7 +209,7 @@ class Http(Link):
                 return False
             raise
         connection.transport = connection.peer.channel = sse
-        sse.post("initialize", id, body)
+        sse.ask(id, body)
         spawn(self.stop())
         return True
 
@@ -243,13 +236,12 @@ class Http(Link):
             if said:
                 return said
         failure = self.failure(error, id)
-        if method in _OPTIONAL:
-            cut = isinstance(error, Unanswered | aiohttp.ClientPayloadError)
-            if cut and method == "subscriptions/listen":
-                return failure  # it is opened again
-            if cut or (isinstance(error, Rejected) and not error.is_outage):
-                return RpcError(INVALID_REQUEST, failure.message)
-            connection.instance.renew(connection)  # rather than knock every second on a door that is shut
+        declined = isinstance(error, Rejected) and not error.is_outage
+        cut = isinstance(error, Unanswered | aiohttp.ClientPayloadError)
+        if (method == _DISCOVER and (declined or cut)) or (method == _LISTEN and declined):
+            return RpcError(INVALID_REQUEST, failure.message)
+        if method == _LISTEN and isinstance(error, UNSENT):
+            connection.instance.renew(connection)  # the server is gone, and the next call will look for it
         return failure
 
     async def _relist(self, call: Call) -> None:

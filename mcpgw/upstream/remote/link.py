@@ -43,7 +43,7 @@ class Link:
         self.limit = connection.plan.limits.message_mb << 20
         self.flowing = asyncio.Event()
         self.flowing.set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._session: aiohttp.ClientSession | None = None
         self._proxy: str | None = None
         self._credentials = Credentials(connection, remote) if remote.logs_in else None
@@ -69,7 +69,9 @@ class Link:
         self._headers |= {name.lower(): value for name, value in remote.headers.items()}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_IDLE, ssl=tls, socket_factory=_socket),
-            cookie_jar=aiohttp.CookieJar(unsafe=True),  # a load balancer's cookie keeps us with our session
+            # A load balancer's cookie keeps us with our session, if it goes back as it came.
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),
+            max_field_size=1 << 16,  # a site's security policy alone may pass aiohttp's 8 kB
             timeout=aiohttp.ClientTimeout(connect=CONNECT),
             read_bufsize=1 << 20,
             middlewares=[_reject_failures],
@@ -96,17 +98,17 @@ class Link:
     def last_words(self) -> str:
         return f"It is reached through the proxy {origin(self._proxy)} (see NO_PROXY)." if self._proxy else ""
 
-    def begin(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def begin(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """A task that ends with the link."""
         self._tasks.add(task := spawn(work))
         task.add_done_callback(self._tasks.discard)
         return task
 
     async def request(
-        self, method: str, url: URL, headers: dict[str, str], body: bytes | None = None
+        self, method: str, url: URL, headers: dict[str, str], body: bytes | None = None, renew: bool = True
     ) -> aiohttp.ClientResponse:
         return await self.attempt(
-            lambda session, url, sent: session.request(method, url, headers=sent, data=body), url, headers
+            lambda session, url, sent: session.request(method, url, headers=sent, data=body), url, headers, renew
         )
 
     async def attempt(
@@ -114,24 +116,27 @@ class Link:
         send: Callable[[aiohttp.ClientSession, URL, dict[str, str]], Awaitable[T]],
         url: URL,
         headers: dict[str, str],
+        renew: bool = True,
     ) -> T:
         """Send with our credentials, and again only while the server turns the request away unread."""
         assert self._session
         headers = self._headers | headers
         credentials = None if self.connection.peer.closed else self._credentials  # a farewell is worth no refresh
         token = await credentials.token() if credentials else self._token
-        redirects = rejections = 0
+        target, redirects, rejections = self._moved.get(url, url), 0, 0
         while True:
             if token:
                 self._token, headers["authorization"] = token, f"Bearer {token}"
-            target = self._moved.get(url, url) if self._moved else url
             try:
                 return await send(self._session, target, headers)
             except Rejected as error:
-                if error.status in (307, 308) and redirects < _REDIRECTS:
-                    self._moved[url] = _within_origin(target, error.headers.get("location", ""), error)
+                if error.status in (307, 308) and "location" in error.headers and redirects < _REDIRECTS:
+                    target = _within_origin(target, error)
+                    # A 307 may lead to a maintenance page. One that only adds a slash or TLS will always come.
+                    if (error.status == 308 and not redirects) or target.path.rstrip("/") == url.path.rstrip("/"):
+                        self._moved[url] = target
                     redirects += 1
-                elif credentials and error.challenge is not None:
+                elif credentials and renew and error.challenge is not None:
                     rejections += 1
                     token = await credentials.replace(token, error, give_up=rejections > _NEW_TOKENS)
                 else:
@@ -187,11 +192,11 @@ async def _reject_failures(request: aiohttp.ClientRequest, send: aiohttp.ClientH
     raise Rejected(response.status, headers, body)
 
 
-def _within_origin(url: URL, location: str, refusal: Rejected) -> URL:
-    target = url.join(URL(location)).with_user(None)
+def _within_origin(url: URL, redirect: Rejected) -> URL:
+    target = url.join(URL(redirect.headers["location"])).with_user(None)
     secured = url.with_scheme("https") if url.explicit_port is None else url
     if (target.scheme, target.host, target.port) not in [(u.scheme, u.host, u.port) for u in (url, secured)]:
-        raise refusal
+        raise redirect
     return target
 
 

@@ -12,21 +12,18 @@ from mcpgw.protocol import wire
 from mcpgw.protocol.wire import Id, Outgoing
 from mcpgw.upstream.remote.events import Events
 from mcpgw.upstream.remote.failures import Rejected, Unanswered
-from mcpgw.upstream.remote.link import GRACE, Link
+from mcpgw.upstream.remote.posting import STREAM, Posting
 
 if TYPE_CHECKING:
     from mcpgw.upstream.connection import Connection
 
-STREAM = {"accept": "text/event-stream", "cache-control": "no-store"}
-COMES_FIRST = ("notifications/initialized", "logging/setLevel")  # no later request may overtake these
+_POST = {"content-type": "application/json"}
 
 
-class Sse(Link):
+class Sse(Posting):
     def __init__(self, remote: Remote, connection: "Connection") -> None:
         super().__init__(remote, connection)
         self._endpoint: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
-        self._first: asyncio.Task[None] | None = None
-        self._last: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         await super().open()
@@ -34,47 +31,42 @@ class Sse(Link):
         await self._endpoint
 
     async def stop(self) -> None:
-        if self._last:  # it may be a cancellation
-            await asyncio.wait([self._last], timeout=GRACE)
+        await self.flush()
         await super().stop()
 
     def send(self, message: Outgoing | list[Outgoing]) -> None:
-        if isinstance(message, Outgoing) and message.method:
-            self.post(message.method, message.id if isinstance(message.id, int) else None, wire.encode(message))
+        method = message.method if isinstance(message, Outgoing) else None
+        if isinstance(message, Outgoing) and method and isinstance(message.id, int):
+            task = self.ask(message.id, wire.encode(message))
         else:
-            self.post("", None, wire.encode(message))
+            task = self.tell(self._endpoint.result(), _POST, message)
+        self.keep_ahead(method, task)
 
-    def post(self, method: str, id: Id | None, body: bytes) -> None:
-        self._last = self.begin(self._post(id, body, self._first))
-        if method in COMES_FIRST:
-            self._first = self._last
+    def ask(self, id: Id, body: bytes) -> "asyncio.Task[None]":
+        return self.begin(self._ask(id, body, self.first))
 
-    async def _post(self, id: Id | None, body: bytes, first: "asyncio.Task[None] | None") -> None:
+    async def _ask(self, id: Id, body: bytes, first: "asyncio.Task[object] | None") -> None:
+        peer = self.connection.peer
         if first and not first.done():
             await asyncio.wait([first])
         try:
-            sent = {"content-type": "application/json"}
-            async with await self.request("POST", self._endpoint.result(), sent, body) as response:
+            async with self.sockets, await self.request("POST", self._endpoint.result(), _POST, body) as response:
                 with suppress(aiohttp.ClientError):
                     await response.content.read(1024)  # "Accepted". Once it is read, the connection is free.
         except Exception as error:
             forgotten = isinstance(error, Rejected) and error.status == 404
-            if id is not None:
-                self.connection.peer.fail(id, self.forgotten() if forgotten else self.failure(error, id))
+            peer.fail(id, self.forgotten() if forgotten else self.failure(error, id))
 
     async def _listen(self) -> None:
-        peer, events = self.connection.peer, Events(self.limit)
+        events = Events(self.limit)
         try:
             async with await self.request("GET", self.url, STREAM) as response:
                 if response.content_type != STREAM["accept"]:
                     raise Unanswered(f"answered with {response.content_type}, not an event stream. Check its url")
                 while data := await self.chunk(response):
                     for event in events.feed(data):
-                        if event.oversize:
-                            peer.oversize(event.data)
-                        elif event.kind == b"message":
-                            peer.receive(event.data)
-                        elif event.kind == b"endpoint" and not self._endpoint.done():
+                        self.take(event)
+                        if event.kind == b"endpoint" and not self._endpoint.done():
                             self._endpoint.set_result(_endpoint(response.url, event.data))
             raise Unanswered("ended its event stream")
         except Exception as error:
