@@ -142,10 +142,12 @@ def test_the_wrong_python_gets_one_line(pyz, cache):
     assert f"is for Python {THIS_PYTHON}" in line and f"not Python {other}" in line and "build_zipapp.py" in line
 
 
-def test_a_damaged_file_gets_one_line_and_leaves_no_wheels(pyz, cache, tmp_path):
+@pytest.mark.parametrize("offset", [-45, 0])  # in a member's header, and in its compressed bytes
+def test_a_damaged_file_gets_one_line_and_leaves_no_wheels(pyz, cache, tmp_path, offset):
     data = bytearray(pyz.read_bytes())
-    middle = len(data) // 2
-    data[middle : middle + 64] = bytes(64)
+    name = b"msgspec/json.py"
+    at = data.index(name) + len(name) + offset
+    data[at : at + 8] = b"\xff" * 8
     (tmp_path / "damaged.pyz").write_bytes(data)
     done = run(sys.executable, tmp_path / "damaged.pyz", "--version", env={"MCPGW_CACHE": str(cache)})
     [line] = done.stderr.splitlines()

@@ -13,6 +13,7 @@ import shutil
 import sys
 import time
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -68,7 +69,7 @@ def _fill(folder: Path, archives: list[str], read: Callable[[str], bytes]) -> No
         (draft / ".used").touch()
         shutil.rmtree(folder, ignore_errors=True)  # what a cache cleaner left of it
         draft.rename(folder)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         sys.exit(f"mcpgw: this file is damaged ({error}); download or build it again")
     finally:
         shutil.rmtree(draft, ignore_errors=True)
