@@ -154,6 +154,14 @@ def test_limits(home):
         assert "limit" in error_of(client.call("gateway_search", query="widget", limit=limit))["message"]
 
 
+def test_a_long_name_with_a_digit_is_not_taken_for_a_hash(home):
+    name = "getV2AccountNotificationPreferencesByChannelId"
+    configure(home, {"api": [name, tool("blob", "Like 9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822c.")]})
+    client = home.start()
+    assert client.search(name) == client.search("notification preferences") == [f"api::{name}"]
+    assert client.search("9f86d") == []
+
+
 @pytest.mark.parametrize("names", [[], ["red_widget"], ["red_widget", "blue_widget"]])
 def test_tiny_catalogs(home, names):
     configure(home, {"tiny": names})

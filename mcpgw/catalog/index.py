@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-VERSION = 1  # raise it whenever the same tools would give another index
+VERSION = 2  # raise it whenever the same tools would give another index
 
 
 class Posting(Struct, array_like=True, gc=False):

@@ -20,7 +20,7 @@ _OPTIONAL_MARKS = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u06
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+")
 _HUMPED_WORD = re.compile(r"\b[A-Z][a-z]{1,20}[A-Z][A-Za-z]{0,20}\b")
 _HUMP = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z0-9]+")
-LONGEST_WORD = 40  # longer ones are hashes and base64
+LONGEST_WORD = 40  # longer ones, if they have many digits, are hashes and base64
 
 STOP_WORDS = frozenset(
     """a about all also am an and any are as at be been being but by can could d did do does doing for from had has
@@ -36,7 +36,7 @@ def words(text: str) -> list[str]:
         return [word for run in _runs(text) for word in (words(run) if run.isascii() else _foreign(run))]
     found: list[str] = []
     for run in _ASCII_WORD.findall(text):
-        if len(run) > LONGEST_WORD and not run.isalpha():
+        if len(run) > LONGEST_WORD and sum(map(str.isdigit, run)) > 3:
             continue
         if run.islower() or run.istitle():
             found.append(run.lower())
