@@ -2,7 +2,7 @@
 
 import os
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise, product
@@ -111,7 +111,7 @@ class Vocabulary:
 @cache
 def _thesaurus() -> dict[str, dict[str, str]]:
     entries: dict[str, dict[str, str]] = {}
-    for line in _read("thesaurus.txt").decode().splitlines():
+    for line in _lines("thesaurus.txt"):
         if line and line[0] != "#":
             sides = line.split(">") if ">" in line else [line.replace("=", ",")]
             sides_terms = [[" ".join(map(stem, phrase.split())) for phrase in side.split(",")] for side in sides]
@@ -123,21 +123,12 @@ def _thesaurus() -> dict[str, dict[str, str]]:
 
 def _related(term: str) -> list[str] | None:
     """The term's line in related.txt, or None if it is no common English word. The file is sorted, and never parsed."""
-    table, (firsts, offsets), key = _read("related.txt"), _pages(), f"\n{term}:".encode()
-    page = bisect_right(firsts, key)
-    start = table.find(key, offsets[page - 1], offsets[page])
-    return table[start + len(key) : table.find(b"\n", start + 1)].decode().split() if start >= 0 else None
+    lines, key = _lines("related.txt"), f"{term}:"
+    at = bisect_left(lines, key)
+    return lines[at].split()[1:] if at < len(lines) and lines[at].startswith(key) else None
 
 
 @cache
-def _pages() -> tuple[list[bytes], list[int]]:
-    """The first key of each page of related.txt, and where the pages begin and end."""
-    table = _read("related.txt")
-    offsets = [table.rfind(b"\n", 0, at) for at in range(table.find(b"\n") + 1, len(table), 2048)]
-    return [table[at : table.find(b":", at) + 1] for at in offsets], [*offsets, len(table)]
-
-
-@cache
-def _read(name: str) -> bytes:
-    with open(os.path.join(os.path.dirname(__file__), name), "rb") as file:
-        return file.read()
+def _lines(name: str) -> list[str]:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="utf-8") as file:
+        return file.read().splitlines()
