@@ -100,6 +100,13 @@ def test_an_offer_of_http2_is_passed_over(home):
     assert status_on(written(HttpGateway(home), f"{HEAD}{offer}Content-Length: {len(HELLO)}\r\n\r\n{HELLO}")) == 200
 
 
+def test_a_client_that_asks_first_is_told_to_go_on(home):
+    connection = written(HttpGateway(home), f"{HEAD}Expect: 100-continue\r\nContent-Length: {len(HELLO)}\r\n\r\n")
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    connection.sendall(HELLO.encode())
+    assert status_on(connection) == 200
+
+
 def test_slow_and_cut_requests_hold_nobody_up_and_a_slow_call_is_kept_alive(home):
     gateway = HttpGateway(home)
     client = gateway.client()

@@ -12,6 +12,7 @@ from mcpgw.protocol import eras, headers, wire
 from mcpgw.protocol.errors import UNSUPPORTED_VERSION, GatewayError
 
 ENDPOINTS = {name: f"/{name}" for name in ("mcp", "health", "ready", "metrics")}
+REVOKED = "this token is no longer valid"
 _PROBES = ("/health", "/ready")  # they tell nothing, and a balancer asks for them by any address
 
 
@@ -70,8 +71,9 @@ class App:
         if method == "POST":
             request.require_accept(sent, "application/json", "text/event-stream")
             body = await request.body(sent, response.receive, self.gateway.plan.limits.message_mb)
-            self._follow_plan()
-            self.access.holder(sent.get("authorization", ""))  # a body may take long enough for a reload
+            self._follow_plan()  # a body may take long enough for a reload
+            if not self.access.admits(holder):
+                raise Refusal(401, REVOKED, www_authenticate="Bearer")
             if version == eras.MODERN:
                 return await self._post_alone(Stateless(self.service, holder, response, sent), body, response)
             return await self._post_in_session(holder, id, body, response)
@@ -104,7 +106,7 @@ class App:
     async def _deliver(self, response: Response, session: Lasting | Stateless) -> None:
         self.responses[response] = session
         try:
-            await response.deliver()
+            await response.deliver(watch=isinstance(session, Stateless))
         finally:
             del self.responses[response]
 
@@ -125,7 +127,7 @@ class App:
                     self.sessions.end(lasting)
             for session in self.responses.values():
                 if not self.access.admits(session.holder):
-                    cut_off(session, "this token is no longer valid")
+                    cut_off(session, REVOKED)
 
 
 def _cors(method: str, sent: dict[str, str]) -> list[tuple[bytes, bytes]]:

@@ -3,6 +3,7 @@
 import asyncio
 from math import inf
 from time import monotonic
+from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -46,6 +47,12 @@ class Connection(HttpToolsProtocol):
         self.parser, self._read_by = HttpRequestParser(self), monotonic() + PATIENCE
         self.parser.feed_data(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (self.scope["method"].encode(), self.url, fields, rest))
 
+    def on_headers_complete(self) -> None:
+        before = self.cycle
+        super().on_headers_complete()
+        if self.cycle is not before and self.scope["method"] == "POST" and not self.expect_100_continue:
+            self.cycle.transport = cast(asyncio.Transport, _Joined(self.transport))
+
     def on_body(self, body: bytes) -> None:
         self._overhead = 0
         if not self.cycle.response_complete:  # the rest of a refused body earns no time
@@ -73,3 +80,18 @@ class Connection(HttpToolsProtocol):
         if not (self.transport.is_closing() or self._answering):
             self.transport.write(STATUS_LINE[status] + b"content-length: 0\r\nconnection: close\r\n\r\n")
         self.transport.close()
+
+
+class _Joined:
+    """Holds a response's head for the body that follows at once, which saves a packet and a waking of the client."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._writelines, self.close, self.is_closing = transport.writelines, transport.close, transport.is_closing
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._writelines((self._head, data))
+            self._head = b""

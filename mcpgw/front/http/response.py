@@ -78,14 +78,16 @@ class Response:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
-    async def deliver(self) -> None:
-        """Write what is sent, until the reply or until the client has gone."""
-        if not self.ended:
+    async def deliver(self, watch: bool) -> None:
+        """Write what is sent, until the reply. A hang-up ends a stream and, with `watch`, the wait before it."""
+        if watch and not self.ended:
             spawn(self._end_on_disconnect())
         await self._news()
         if reply := self._reply:
             self._reply = None  # it may be large, and this object waits for the collector
             return await self.whole(*reply)
+        if not watch:
+            spawn(self._end_on_disconnect())
         await self._send({"type": "http.response.start", "status": 200, "headers": self.headers + _EVENTS})
         while self._events:
             data, self._unread = b"".join(self._events), 0
