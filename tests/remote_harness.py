@@ -105,6 +105,20 @@ class Visit(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
         self.close_connection = not end
 
+    def websocket(self, result):
+        """Take the upgrade, and answer each request with `result`. Frames are whole, and below 64 kB."""
+        key = self.headers["sec-websocket-key"].encode() + b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        accept = base64.b64encode(hashlib.sha1(key).digest()).decode()
+        self.head(101, upgrade="websocket", connection="upgrade", sec_websocket_accept=accept)
+        self.close_connection = True
+        while (head := self.rfile.read(2)).startswith(b"\x81"):
+            size = int.from_bytes(self.rfile.read(2)) if head[1] == 0xFE else head[1] & 0x7F
+            mask = itertools.cycle(self.rfile.read(4))
+            self.message = json.loads(bytes(byte ^ next(mask) for byte in self.rfile.read(size)))
+            if "id" in self.message:
+                reply = self.reply(result).ljust(126)
+                self.wfile.write(b"\x81\x7e" + len(reply).to_bytes(2) + reply)
+
     def reply(self, result):
         return json.dumps({"jsonrpc": "2.0", "id": self.message["id"], "result": result}).encode()
 
@@ -147,7 +161,10 @@ class Web(ThreadingHTTPServer):
 
     def speak(self, visit, text=None):
         capabilities = {"capabilities": {"tools": {}}}
-        if visit.command != "POST":
+        if visit.headers["upgrade"]:
+            content = [{"type": "text", "text": text or "over a WebSocket"}]
+            visit.websocket({**capabilities, "tools": self.tools, "content": content})
+        elif visit.command != "POST":
             visit.answer(405)
         elif visit.rpc == "server/discover" and self.modern:
             visit.answer(200, visit.reply({"supportedVersions": [MODERN], **capabilities}))

@@ -316,13 +316,16 @@ def secure(tmp_path):
         yield web
 
 
-def test_certificates_are_verified(home, secure):
-    assert "self-signed certificate" in failure(gateway(home, secure.origin))["message"]
-    misnamed = secure.origin.replace("127.0.0.1", "localhost")
+@pytest.mark.parametrize("scheme", ["https", "wss"])
+def test_certificates_are_verified(home, secure, scheme):
+    origin = secure.origin.replace("https", scheme)
+    assert "self-signed certificate" in failure(gateway(home, origin))["message"]
+    misnamed = origin.replace("127.0.0.1", "localhost")
     assert "not valid for 'localhost'" in failure(gateway(home, misnamed, secure.trust))["message"]
-    assert "SSL_CERT_FILE" in failure(gateway(home, secure.origin, {"SSL_CERT_FILE": "absent"}))["message"]
+    assert "SSL_CERT_FILE" in failure(gateway(home, origin, {"SSL_CERT_FILE": "absent"}))["message"]
     assert not secure.visits
-    assert text_of(gateway(home, secure.origin, secure.trust).invoke("far::echo", message="hello")) == "hello"
+    said = text_of(gateway(home, origin, secure.trust).invoke("far::echo", message="hello"))
+    assert said == ("hello" if scheme == "https" else "over a WebSocket")
 
 
 def test_https_to_a_server_without_tls(home, legacy):

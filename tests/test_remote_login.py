@@ -83,7 +83,15 @@ def test_log_in_and_out(home, web, browser):
     assert "no browser" in error_of(client.invoke("far::echo"))["message"]
 
 
-@pytest.mark.parametrize("spoil", [lambda url: f'\n  "{url}"\r', lambda url: url.partition("?")[0], lambda url: ""])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda url: f'\n  "{url}"\r',
+        lambda url: url.removeprefix("http://"),
+        lambda url: url.partition("?")[0],
+        lambda url: "",
+    ],
+)
 def test_log_in_by_pasting_the_address(home, web, spoil):
     argv = [*home.argv, "login", "far", "--no-browser", "-c", home.config]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -287,10 +295,51 @@ def test_credentials_in_the_config_start_no_login(home, web, browser):
     assert {visit["path"] for visit in web.visits} == {"/mcp"}
 
 
-def test_a_token_that_the_server_repeats_is_masked(home, web, browser):
+def test_a_token_that_the_server_or_the_issuer_repeats_is_masked(home, web, browser):
     log_in(home, browser)
-    web.on["tools/call"] = lambda visit: visit.refuse(400, -32602, visit.headers["authorization"])
-    assert "Bearer ***" in home.run("call", "far::echo").stderr
+    for status in (200, 400):
+        web.on["tools/call"] = lambda visit, status=status: visit.refuse(status, -32602, visit.headers["authorization"])
+        assert "Bearer ***" in home.run("call", "far::echo").stderr
+    web.access.clear()
+
+    def refuse(visit):
+        visit.answer(400, {"error": "invalid_grant", "error_description": visit.body.decode()})
+
+    web.on = {"POST": lambda visit: refuse(visit) if "token" in visit.path else web.speak(visit)}
+    assert "refresh_token=***" in home.run("call", "far::echo").stderr
+
+
+def test_a_websocket_logs_in_and_follows_the_login(home, web, browser):
+    home.configure({"far": {"url": web.url.replace("http", "ws")}})
+    client = home.start(capabilities=URL_ELICITATION)
+    client.answers["elicitation/create"] = agree
+    assert text_of(client.invoke("far::echo")) == "alice"
+    expire(home, web)
+    assert user(home) == "alice"
+    opened = len(web.seen("GET"))
+    assert (text_of(client.invoke("far::echo")), len(web.seen("GET"))) == ("alice", opened)  # a refresh ends no socket
+    web.user = "bob"
+    log_in(home, browser)
+    assert text_of(client.invoke("far::echo")) == "bob"
+    home.run("logout", "far")
+    client.answers["elicitation/create"] = {"action": "decline"}
+    assert error_of(client.invoke("far::echo"))["code"] == "AUTH_REQUIRED"
+
+
+def test_a_server_that_guards_a_stream_it_does_not_have_costs_no_refresh(home, web, browser):
+    web.on["GET"] = lambda visit: visit.answer(401) if visit.path == "/mcp" else web.speak(visit)
+    log_in(home, browser)
+    web.visits.clear()
+    assert text_of(home.start().invoke("far::echo")) == "alice"
+    eventually(lambda: len(web.seen("GET")) > 1)
+    assert not web.grants("refresh_token")
+
+
+def test_logout_tells_of_tokens_that_were_issued_for_other_settings(home, web, browser):
+    log_in(home, browser)
+    home.configure({"far": {"url": web.url, "oauth": {"scopes": ["other"]}}})
+    assert "has not revoked them" in home.run("logout", "far").stdout
+    assert home.run("logout", "far").stdout == "There was no login to far.\n"
 
 
 def test_a_damaged_token_file_needs_a_login_and_a_newer_one_is_left_alone(home, web, browser):

@@ -19,16 +19,16 @@ def run(args: argparse.Namespace) -> int:
     plan = source_of(args).load()
     remote = remote_named(plan, args.server)
     log_to_stderr(plan, logging.ERROR)
-    file, outcome = TokenFile(args.server, remote), f"There was no login to {args.server}."
+    file = TokenFile(args.server, remote)
+    had_login, revoked = file.holds_any_tokens(), False
     try:
         if file.access():
             from mcpgw.upstream.remote.oauth import OAuth
 
-            outcome = f"Logged out of {args.server}. The tokens are deleted here, but their issuer did not revoke them."
             with suppress(LoginError):
-                if loop.run(OAuth(remote, file).log_out()):
-                    outcome = f"Logged out of {args.server}."
+                revoked = loop.run(OAuth(remote, file).log_out())
     finally:
         file.remove()
-    print(printable(outcome))
+    caveat = "" if revoked else " The tokens are deleted here, but their issuer has not revoked them."
+    print(printable(f"Logged out of {args.server}.{caveat}" if had_login else f"There was no login to {args.server}."))
     return 0

@@ -18,6 +18,15 @@ _ORDINARY = frozenset(
     """.split()  # noqa: SIM905
 )
 
+# Secrets that no config holds: by login, its latest OAuth tokens.
+issued: dict[str, list[str]] = {}
+
+
+def hide_issued(login: str, tokens: Iterable[str | None]) -> None:
+    """A few older ones stay hidden too, for requests that are still under way."""
+    new = [token for token in tokens if token and len(token) >= SHORTEST]
+    issued[login] = list(dict.fromkeys([*new, *issued.get(login, ())]))[:8]
+
 
 def hidden_texts(values: Iterable[str], names: Iterable[str], paths: Iterable[str]) -> list[str]:
     """What to take out of others' text, longest first.
@@ -52,6 +61,7 @@ def url_secrets(url: str) -> list[str]:
     """All of a URL but its origin: whole, in parts, decoded, and its login as a Basic header carries it."""
     login, _, rest = _split(url)
     parts = [login, *login.split(":", 1), rest, *(part.split("=", 1)[-1] for part in re.split("[/?&#]", rest))]
+    parts.append(url.partition("://")[2].rpartition("@")[0].partition(":")[2])  # a password with / ? or # in it
     if "%" in url or login:
         from base64 import b64encode
         from urllib.parse import unquote, unquote_to_bytes
@@ -69,6 +79,8 @@ def _split(url: str) -> tuple[str, str, str]:
     """The login, the host with its port, and the rest."""
     after = url.partition("://")[2]
     authority = re.split("[/?#]", after, maxsplit=1)[0]
+    if "@" not in authority and re.match(r"[^:[]*:\d*\D", authority) and (wider := re.match(".*@[^/?#]*", after)):
+        authority = wider[0]  # what follows the colon is no port, so it is the start of such a password
     login, _, host = authority.rpartition("@")
     return login, host, after[len(authority) :]
 

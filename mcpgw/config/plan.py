@@ -1,11 +1,12 @@
 """The Plan: a config with everything resolved. The core reads nothing else, and a reload swaps it whole."""
 
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from mcpgw.config.masking import hidden_texts
+from mcpgw.config.masking import hidden_texts, issued
 from mcpgw.config.policy import Policy, matches
 from mcpgw.config.schema import Audit, Globs, Http, Jobs, Limits, OAuth, Results, Search, Surface
 
@@ -76,7 +77,7 @@ class Plan(Struct, frozen=True, dict=True):
 
     def mask(self, text: str) -> str:
         """Others' text, such as a server's stderr, with our secrets taken out."""
-        for secret in self._hidden:
+        for secret in chain(*issued.values(), self._hidden):
             text = text.replace(secret, "***")
         return text
 

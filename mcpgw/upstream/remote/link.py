@@ -46,8 +46,8 @@ class Link:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._session: aiohttp.ClientSession | None = None
         self._proxy: str | None = None
-        self._credentials = Credentials(connection, remote) if remote.logs_in else None
-        self._token: str | None = None
+        self.credentials = Credentials(connection, remote) if remote.logs_in else None
+        self._token: str | None = None  # the last one sent
         self._moved: dict[URL, URL] = {}
 
     async def open(self) -> None:
@@ -83,8 +83,8 @@ class Link:
             task.cancel()
         if self._session:
             await self._session.close()
-        if self._credentials:
-            await self._credentials.settle()
+        if self.credentials:
+            await self.credentials.settle()
 
     def hold(self, held: bool) -> None:
         self.flowing.clear() if held else self.flowing.set()
@@ -121,7 +121,7 @@ class Link:
         """Send with our credentials, and again only while the server turns the request away unread."""
         assert self._session
         headers = self._headers | headers
-        credentials = None if self.connection.peer.closed else self._credentials  # a farewell is worth no refresh
+        credentials = None if self.connection.peer.closed else self.credentials  # a farewell is worth no refresh
         token = await credentials.token() if credentials else self._token
         target, redirects, rejections = self._moved.get(url, url), 0, 0
         while True:
@@ -149,8 +149,7 @@ class Link:
         return data
 
     def mask(self, body: bytes) -> str:
-        text = self.connection.plan.mask(body.decode(errors="replace"))
-        return text.replace(self._token, "***") if self._token else text
+        return self.connection.plan.mask(body.decode(errors="replace"))
 
     def failure(self, error: Exception, id: Id | None = None) -> GatewayError:
         """How an error on the way to the server ends the request `id`."""

@@ -56,6 +56,9 @@ class Credentials:
             raise await self._required("has rejected its login" if stored else "needs a login", error.challenge)
         return await self._renew(rejected, error.challenge)
 
+    def login_id(self) -> str:
+        return self._file.login_id()
+
     async def settle(self) -> None:
         """Wait for a refresh under way. Its old token is spent, so the new one must be stored before we exit."""
         with suppress(TimeoutError):

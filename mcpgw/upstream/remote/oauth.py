@@ -1,6 +1,7 @@
 """The SDK's OAuth flows, on our settings and our store. Importing it takes a second, so a good token avoids it."""
 
 import re
+import textwrap
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -119,7 +120,7 @@ class OAuth(sdk.OAuthSteps):
 async def _deliver(pasted: str, local: str) -> None:
     """Make the visit to our own listener that the browser could not."""
     try:
-        address = urlsplit(pasted)
+        address = urlsplit(pasted if pasted.startswith("http") else f"//{pasted}")  # browsers hide the scheme
         async with httpx2.AsyncClient(trust_env=False) as client:
             response = await client.get(urlsplit(local)._replace(path=address.path, query=address.query).geturl())
     except (ValueError, httpx2.InvalidURL, httpx2.TransportError):
@@ -139,8 +140,10 @@ def _explained() -> Iterator[None]:
         # The SDK's advice to programmers, which follows the first sentence, names its own classes.
         text = re.sub(r"\. [^.]*ServerSettings.*", "", str(error))
         cause = error.__cause__ if isinstance(error.__cause__, OSError | httpx2.ConnectError) else error.description
+        if cause:  # it is cut between words, so that a secret in it stays whole and can be masked
+            text += ": " + textwrap.shorten(str(cause), 300, break_on_hyphens=False)
         raise LoginError(
-            f"{text}: {str(cause)[:300]}" if cause else text,
+            text,
             needs_person=isinstance(error, sdk.AuthorizationRequiredError),
             passing=isinstance(error, sdk.OAuthUnavailableError),
         ) from None

@@ -15,6 +15,7 @@ from msgspec.json import decode, encode
 
 from mcpgw.config.files import Stamp, stamp
 from mcpgw.config.folders import state_dir, write_atomically
+from mcpgw.config.masking import hide_issued
 from mcpgw.config.plan import Remote
 
 VERSION = 1
@@ -30,6 +31,7 @@ class LoginError(Exception):
 
 class Access(Struct):
     access_token: str
+    refresh_token: str | None = None
     expires_at: float | None = None
 
 
@@ -48,6 +50,7 @@ class _File(_Versioned):
 
 class _StoredTokens(Struct):
     tokens: Access | None = None
+    authorization_id: str = ""  # a refresh keeps it
 
 
 class TokenFile:
@@ -60,21 +63,18 @@ class TokenFile:
         secret = oauth and oauth.grant == "client_credentials" and oauth.client_secret  # there, it is the login
         self._account = _digest(oauth and (oauth.grant, oauth.issuer, oauth.client_id, secret, sorted(oauth.scopes)))
         self._stamp: Stamp | None = None
-        self._access: Access | None = None
+        self._stored = _StoredTokens()
 
     @cached_property
     def path(self) -> str:
         return os.path.join(state_dir("tokens"), f"{self._name}.json")
 
     def access(self) -> Access | None:
-        """The stored access token. Until the file changes, this costs one system call."""
-        try:
-            if (now := stamp(self.path)) != self._stamp:
-                self._access = decode(self.get(TOKENS) or "{}", type=_StoredTokens).tokens
-                self._stamp = now
-        except (OSError, DecodeError):  # a server that wants a login will lead to a write, which reports it
-            return None
-        return self._access
+        return self._current().tokens
+
+    def login_id(self) -> str:
+        """It changes when a person logs in or out."""
+        return self._current().authorization_id
 
     def get(self, key: str) -> str | None:
         entry = self._read().get(f"{self._account}/{key}")
@@ -82,11 +82,30 @@ class TokenFile:
 
     async def swap(self, key: str, expected: str | None, value: str | None, ttl: float | None = None) -> bool:
         """Store `value`, or delete the key, if it still holds what was expected."""
-        return await asyncio.to_thread(self._swap, f"{self._account}/{key}", expected, value, ttl)
+        swapped = await asyncio.to_thread(self._swap, f"{self._account}/{key}", expected, value, ttl)
+        self._current()  # a new token is hidden before it is used
+        return swapped
+
+    def holds_any_tokens(self) -> bool:
+        """Also those that were issued for other settings."""
+        with suppress(OSError):
+            return any(key.endswith(f"/{TOKENS}") for key in self._read())
+        return True
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self.path)
+
+    def _current(self) -> _StoredTokens:
+        """Until the file changes, this costs one system call."""
+        try:
+            if (now := stamp(self.path)) != self._stamp:
+                self._stored, self._stamp = decode(self.get(TOKENS) or "{}", type=_StoredTokens), now
+                if tokens := self._stored.tokens:
+                    hide_issued(self._name, [tokens.access_token, tokens.refresh_token])
+        except (OSError, DecodeError):  # a server that wants a login will lead to a write, which reports it
+            return _StoredTokens()
+        return self._stored
 
     def _swap(self, key: str, expected: str | None, value: str | None, ttl: float | None) -> bool:
         from filelock import FileLock

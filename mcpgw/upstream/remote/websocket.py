@@ -10,6 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType
 from mcpgw.config.plan import Remote
 from mcpgw.protocol import wire
 from mcpgw.protocol.wire import Outgoing
+from mcpgw.upstream.call import Refused
 from mcpgw.upstream.remote.link import GRACE, Link
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class WebSocket(Link):
         self._socket: aiohttp.ClientWebSocketResponse[bool] | None = None
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._backlog = 0
+        self._login: str | None = None
 
     async def open(self) -> None:
         await super().open()
@@ -35,6 +37,7 @@ class WebSocket(Link):
             )
         except Exception as error:
             raise self.failure(error) from None
+        self._login = self._login_now()
         self.begin(self._read(self._socket))
         self.begin(self._write(self._socket))
 
@@ -47,8 +50,18 @@ class WebSocket(Link):
         await super().stop()
 
     def send(self, message: Outgoing | list[Outgoing]) -> None:
-        self._outbox.put_nowait(frame := wire.encode(message))
-        self._count(len(frame))
+        connection = self.connection
+        id = message.id if isinstance(message, Outgoing) and message.method else None
+        if isinstance(id, int) and self._login != self._login_now():
+            # The token went only with the handshake, so this socket would go on as the old account.
+            connection.instance.renew(connection)
+            connection.peer.fail(id, Refused("AUTH_REQUIRED", connection.account("has a new login"), "account"))
+        else:
+            self._outbox.put_nowait(frame := wire.encode(message))
+            self._count(len(frame))
+
+    def _login_now(self) -> str | None:
+        return self.credentials.login_id() if self.credentials else None
 
     def _count(self, change: int) -> None:
         self._backlog += change
