@@ -12,6 +12,7 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from harness import LEGACY, MODERN, eventually
@@ -32,6 +33,12 @@ def on_loopback(node_command):
     return [node_command[0], "--import", "data:text/javascript," + quote(_LOOPBACK), *node_command[1:]]
 
 
+def _listeners(port):
+    """The addresses on which a port is open, where Linux tells."""
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()]
+    return {row[1][:-5] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"}
+
+
 @contextmanager
 def serving(argv, port=None):
     """Run a server that reads PORT, and give that port."""
@@ -45,6 +52,7 @@ def serving(argv, port=None):
 
     try:
         eventually(listens, 90)
+        assert _listeners(port) <= {"0100007F"}  # 127.0.0.1
         yield port
     finally:
         process.kill()

@@ -122,3 +122,26 @@ def test_a_server_that_forbids_listening_keeps_its_connection(home):
         client = home.start()
         eventually(lambda: client.invoke("far::echo") and len(web.seen("subscriptions/listen")) > 1)
         assert len(web.seen("server/discover")) == 1
+
+
+def test_answers_that_a_server_does_not_take_do_not_pile_up(home, web):
+    pings = b"".join(b'data: {"jsonrpc":"2.0","id":%d,"method":"ping"}\n\n' % id for id in range(2000))
+    taking = threading.Event()
+
+    def post(visit):
+        if visit.rpc is None:
+            taking.wait(30)
+            return visit.answer(202)
+        if visit.rpc == "tools/call" and not taking.is_set():
+            return visit.stream(pings + b"data: %b\n\n" % visit.reply(DONE))
+        return web.speak(visit)
+
+    web.on["POST"] = post
+    home.configure({"far": {"url": web.url}}, limits={"calls_in_flight": 10})
+    client = home.start()
+    assert client.invoke("far::echo") == DONE
+    assert error_of(client.invoke("far::echo"))["code"] == "LIMIT_EXCEEDED"
+    taking.set()
+    eventually(lambda: not client.invoke("far::echo").get("isError"))
+    client.close()
+    assert len(web.seen("POST")) < 100

@@ -43,7 +43,8 @@ class Posting(Link):
     def tell(self, url: URL, headers: dict[str, str], notice: Outgoing | list[Outgoing]) -> "asyncio.Task[None]":
         answered: list[object] = [item.id for item in (notice if isinstance(notice, list) else [notice])]
         self._notices.add(task := self.begin(self._tell(url, headers, wire.encode(notice), answered)))
-        task.add_done_callback(self._notices.discard)
+        task.add_done_callback(self._count)
+        self._count(task)
         return task
 
     async def flush(self) -> None:
@@ -55,6 +56,11 @@ class Posting(Link):
             self.connection.peer.oversize(event.data, parent=parent)
         elif event.kind == b"message":
             self.connection.peer.receive(event.data, parent=parent)
+
+    def _count(self, notice: "asyncio.Task[None]") -> None:
+        if notice.done():
+            self._notices.remove(notice)
+        self.connection.on_full(len(self._notices) > self.connection.plan.limits.calls_in_flight + NOTICES)
 
     async def _tell(self, url: URL, headers: dict[str, str], body: bytes, answered: list[object]) -> None:
         """Unlike a call, a notice does no harm if it arrives twice."""
