@@ -4,6 +4,8 @@ Its one argument is a JSON object of options:
 
     era          "legacy" (default) or "modern"
     on_probe     what a legacy server does with server/discover: "error" (default), "silent", "exit", "exit_next"
+    on_notice    the code of an error with which it answers every notification, as it should not
+    restless     each listing of tools is different, and is followed by list_changed
     tools        definitions, or just names, that replace the built-in tools; calling one echoes its name and arguments
     tools_file   the same, read from a JSON file at each listing
     page_size, instructions, prompts (names), resources (URIs), templates
@@ -75,6 +77,13 @@ class Tools:
         """Answer with this JSON text as the result, or with this line, in which ID stands for the id."""
         line = line or '{"jsonrpc":"2.0","id":ID,"result":' + result + "}"
         write(line.replace("ID", json.dumps(request["id"]), 1).encode("utf-8", "surrogateescape") + b"\n")
+
+    def flood(self, request, line="", times=0):
+        """Write a line many times, reading nothing meanwhile. N stands for its number."""
+        for start in range(0, times, 10_000):
+            write("".join(line.replace("N", str(n)) + "\n" for n in range(start, min(start + 10_000, times))).encode())
+        note(method="flooded")
+        return text("flooded")
 
     def blob(self, request, size=0):
         """Return a text of this size."""
@@ -193,6 +202,10 @@ def result_of(request):
         case "initialize" if not MODERN:
             info = {"name": "mock", "version": "1"}
             return {"protocolVersion": params["protocolVersion"], "serverInfo": info, **greeting()}
+        case "tools/list" if OPTIONS.get("restless"):
+            added[:] = [f"passing_{next(ids)}"]
+            threading.Timer(0.03, lambda: send(method="notifications/tools/list_changed")).start()
+            return page("tools", definitions(), params)
         case "tools/list":
             return page("tools", definitions(), params)
         case "prompts/list":
@@ -251,11 +264,13 @@ def main():
         if method == "server/discover" and not MODERN and on_probe != "error":
             if on_probe == "exit" or (on_probe == "exit_next" and sys.stdin.buffer.readline()):
                 os._exit(1)
+        elif "id" not in message and "on_notice" in OPTIONS:
+            send(id=None, error={"code": OPTIONS["on_notice"], "message": "no"})
         elif method == "notifications/cancelled":
             listens.pop(message["params"]["requestId"], None)
             cancelled.setdefault(message["params"]["requestId"], threading.Event()).set()
         elif method is None:
-            answers[message["id"]].put(message)
+            answers.get(message["id"], queue.Queue()).put(message)
         elif "id" in message and message["params"].get("name") in ("sleep", "ask"):
             threading.Thread(target=answer, args=(message,), daemon=True).start()
         elif "id" in message:

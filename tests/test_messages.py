@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from harness import LEGACY, META, MODERN, error_of, eventually, json_of, text_of
@@ -76,6 +77,8 @@ def test_each_era_names_what_it_needs(home):
         ('{"jsonrpc":"2.0","id":ID,"result":"text"}', "UPSTREAM_ERROR"),
         ('{"jsonrpc":"2.0","id":ID,"error":"text"}', "UPSTREAM_ERROR"),
         ('{"jsonrpc":"2.0","id":ID}', "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":ID,"error":{"code":1,"message":"","data":' + "9" * 5000 + "}}", "UPSTREAM_ERROR"),
+        ('{"jsonrpc":"2.0","id":null,"error":{"code":-32600,"message":"invalid"}}', "UPSTREAM_ERROR"),
         ('{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"unreadable"}}', "UPSTREAM_ERROR"),
         ('{"jsonrpc":"2.0","id":ID,"result":{"a":' + "[" * 50_000 + "]" * 50_000 + "}}", "LIMIT_EXCEEDED"),
     ],
@@ -90,10 +93,30 @@ def test_no_call_hangs_on_a_bad_reply(home, server_era, line, expected):
 
 
 def test_noise_on_a_servers_streams_is_passed_over(home):
-    home.configure({"mock": home.mock(banner='Starting up\n{"level":"info","id":1}\n[1, 2]\n')})
+    home.configure({"mock": home.mock(banner='Starting up\n{"level":"info","id":1}\n[1, 2]\n{"error":"cache miss"}\n')})
     client = home.start()
     assert text_of(client.invoke("mock::stderr", size=256 << 10)) == "written"
     assert text_of(client.invoke("mock::echo", message="hi")) == "hi"
+
+
+@pytest.mark.parametrize("code", [-32601, -32603])
+def test_an_error_in_answer_to_a_notification_fails_no_request(home, code):
+    home.configure({"mock": home.mock(on_notice=code)})
+    client = home.start()
+    assert client.search("echo")[0] == "mock::echo"
+    impatient = {"id": "mock::echo", "args": {"stall": 0.5}, "timeoutMs": 50}  # its cancellation is read late
+    assert error_of(client.call("gateway_invoke", **impatient))["code"] == "TIMEOUT"
+    assert text_of(client.invoke("mock::echo", message="mine")) == "mine"
+
+
+def test_a_reply_at_the_edge_of_recursion_is_answered_and_audited_once(home):
+    client = home.start(era="2025-03-26")  # for which a result is opened further down the stack
+    depths, limit = range(950, 1001), sys.getrecursionlimit()
+    sys.setrecursionlimit(5000)  # for this client to read them
+    for depth in depths:
+        client.invoke("mock::raw", result='{"content":[],"a":' + "[" * depth + "]" * depth + "}")
+    sys.setrecursionlimit(limit)
+    assert len(home.audit()) == len(depths)
 
 
 def test_oversized_messages_fail_only_their_own_call(home):
@@ -134,6 +157,12 @@ def test_a_server_with_too_many_tools_fails_alone(home):
     client = home.start()
     assert "limits.tools_per_server" in error_of(client.invoke("big::t1"))["message"]
     assert list(json_of(client.call("gateway_search", query="echo"))["unavailable"]) == ["big"]
+
+
+def test_a_list_whose_pages_add_up_past_the_message_limit_is_refused(home):
+    (home.path / "tools").write_text(json.dumps([{"name": f"t{n}", "description": "x" * 400_000} for n in range(9)]))
+    home.configure({"mock": home.mock(tools_file=str(home.path / "tools"), page_size=1)}, limits={"message_mb": 1})
+    assert "limits.message_mb" in error_of(home.start().invoke("mock::t1"))["message"]
 
 
 def test_files_can_stand_in_for_the_pipes(home):

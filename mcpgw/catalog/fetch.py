@@ -56,22 +56,24 @@ def _mirrored(connection: Connection, tools: dict[str, Tool]) -> dict[str, heade
 
 
 async def _list(connection: Connection, method: str, field: str, key: str) -> dict[str, Raw]:
-    limit = connection.plan.limits.tools_per_server
+    limits, size = connection.plan.limits, 0
     items: dict[str, Raw] = {}
     cursors: set[str] = set()
     cursor = None
     while True:
         try:
-            page = wire.members(await connection.ask(method, None if cursor is None else {"cursor": cursor}))
+            reply = await connection.ask(method, None if cursor is None else {"cursor": cursor})
         except RpcError as error:
             if error.code == METHOD_NOT_FOUND or cursor == "":  # some servers write "" for "no more"
                 return items
             raise
+        page, size = wire.members(reply), size + len(reply)
         for item in wire.decode(page.get(field, b"null"), _ITEMS) or ():
             if name := _name(item, key):
                 items.setdefault(name, item.copy())
-        if max(len(items), len(cursors)) > limit:
-            why = f"server {connection.server.name!r} lists more {field} than limits.tools_per_server ({limit})"
+        if (large := size > limits.message_mb << 20) or max(len(items), len(cursors)) > limits.tools_per_server:
+            limit = f"message_mb ({limits.message_mb})" if large else f"tools_per_server ({limits.tools_per_server})"
+            why = f"server {connection.server.name!r} lists more {field} than limits.{limit} allows"
             raise GatewayError("LIMIT_EXCEEDED", why)
         cursor = wire.plain(page.get("nextCursor"))
         if not isinstance(cursor, str) or cursor in cursors:

@@ -181,13 +181,13 @@ class Operation(Call, kw_only=True):
         )
         if self.concealed and not self.connection:
             entry = replace(entry, decision="deny", outcome="DENIED_BY_POLICY", **self.concealed)
-        self.gateway.audit.record(entry, view.agent)
         if result is not None:
             result = self.rewrite(result) if self.rewrite else result
             if not (view.plan.results.max_chars and self._paged(result, view.plan.results.max_chars)):
                 self.requester.done(result)
         elif failure is not None:
             self.requester.fail(failure)
+        self.gateway.audit.record(entry, view.agent)  # last: if the answer cannot be given, `end` comes here again
 
     def _paged(self, result: Result, size: int) -> bool:
         """A tool's long result reaches a client in pages. A job or a command, which has no revision, takes it whole."""

@@ -6,7 +6,6 @@
 from typing import Any
 
 from msgspec import DecodeError, Raw
-from msgspec.json import Decoder
 
 from mcpgw import __version__
 from mcpgw.protocol import wire
@@ -33,7 +32,6 @@ ROUND_TRIP_METHODS = ("tools/call", "prompts/get", "resources/read")
 EVERY_CAPABILITY: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
 
 _BLOCKS_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
-_ITEMS = Decoder(list[Raw])
 
 
 def relayable(capabilities: dict[str, Any]) -> dict[str, Any]:
@@ -108,12 +106,9 @@ def _without_new_blocks(fields: dict[str, Any], version: str) -> dict[str, Any]:
 
     try:
         if "content" in fields:
-            return {
-                **fields,
-                "content": [older(block) for block in wire.decode(wire.encode(fields["content"]), _ITEMS)],
-            }
+            return {**fields, "content": [older(block) for block in wire.items(wire.encode(fields["content"]))]}
         if "messages" in fields:
-            messages = map(wire.members, wire.decode(wire.encode(fields["messages"]), _ITEMS))
+            messages = map(wire.members, wire.items(wire.encode(fields["messages"])))
             return {**fields, "messages": [{**message, "content": older(message["content"])} for message in messages]}
     except (DecodeError, KeyError):
         pass  # not the shape that the spec gives: the client can judge it

@@ -15,7 +15,15 @@ from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError
 from msgspec.json import Decoder
 
 from mcpgw.protocol import wire
-from mcpgw.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, Failure, GatewayError, RpcError
+from mcpgw.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    Failure,
+    GatewayError,
+    RpcError,
+)
 from mcpgw.protocol.wire import Id, Incoming, Outgoing
 
 log = logging.getLogger("mcpgw")
@@ -100,6 +108,7 @@ class Peer:
         self.standing: set[Id] = set()  # awaited, but not expected to be answered: a subscription
         self.next_id = 1
         self.closed: Failure | None = None
+        self._after_notice = 0  # the id of the request that follows our latest notification
         self._suspects: list[tuple[set[Id], Failure]] = []  # for each lost reply, whose it may have been
 
     def request(self, method: str, params: Any, waiter: Waiter | None, channel: Channel | None = None) -> None:
@@ -125,6 +134,7 @@ class Peer:
 
     def notify(self, method: str, params: Any = None) -> None:
         if not self.closed:
+            self._after_notice = self.next_id
             self.channel.send(Outgoing(UNSET, method, params))
 
     def cancel(self, id: Id, channel: Channel | None = None, quietly: bool = False) -> None:
@@ -132,6 +142,7 @@ class Peer:
         if self.awaited.pop(id, None) is not None:
             self._suspects = [entry for entry in self._suspects if id not in entry[0]]
             if not quietly:
+                self._after_notice = self.next_id
                 (channel or self.channel).send(Outgoing(UNSET, CANCELLED, {"requestId": id}))
 
     def fail(self, id: Id, failure: Failure) -> None:
@@ -197,9 +208,10 @@ class Peer:
 
     def _replied(self, message: Incoming, parent: Id | None) -> None:
         id = message.id
-        if id is None or id is UNSET:  # the other side could not read one of our requests
-            if message.error:
-                self._lost(_error_of(message), parent)
+        if id is None or id is UNSET:
+            error = _error_of(message)
+            if message.error and (parent is not None or not self._answers_notice(error)):
+                self._lost(error, parent)  # the other side could not read one of our requests
         elif (waiter := self.awaited.pop(id, None)) is not None:
             try:
                 if wire.opens_with(message.result) == "{":
@@ -211,13 +223,20 @@ class Peer:
             if self._suspects:
                 self._clear(id)
 
+    def _answers_notice(self, error: RpcError) -> bool:
+        """Simple servers answer a notification with an error, whose null id must not fail the next request."""
+        return error.code == METHOD_NOT_FOUND or (error.code != PARSE_ERROR and self._after_notice in self.awaited)
+
     def _unreadable(self, frame: bytes, error: Exception, channel: Channel, parent: Id | None) -> bool:
         frame = bytes(frame).strip()
         if not frame:
             return False
+        if self._on_noise and b"{" not in frame:
+            self._on_noise(frame)
+            return False
         if frame.startswith(b"[") and not isinstance(channel, _Batch):
             with suppress(DecodeError, RecursionError):
-                if items := wire.decode(frame, _ITEMS):
+                if items := wire.items(frame):
                     return _Batch(channel).run(self, items, parent)
         if isinstance(error, RecursionError):
             return self._refuse(frame, INVALID_REQUEST, TOO_DEEP, channel, parent)
@@ -239,7 +258,8 @@ class Peer:
                 id = wire.ANY.decode(found[1])
         kind = re.search(rb'"(method|result|error)"\s*:', head)
         is_reply = kind[1] != b"method" if kind else bool(self._on_noise)
-        if is_reply and re.match(_ENVELOPE, head):
+        tagged = b'"jsonrpc"' in head or b'"jsonrpc"' in frame[-512:]  # a log line may begin {"error": too
+        if is_reply and re.match(_ENVELOPE, head) and (tagged or id is not None):
             self._lost(failure, parent) if id is None else self.fail(id, failure)
         elif self._on_noise and (id is None or b'"jsonrpc"' not in head):
             self._on_noise(frame)
@@ -287,7 +307,7 @@ class _Error(Struct):
     data: Raw = wire.ABSENT
 
 
-_CANCELLATION, _ERROR, _ITEMS = Decoder(_Cancellation), Decoder(_Error), Decoder(list[Raw])
+_CANCELLATION, _ERROR = Decoder(_Cancellation), Decoder(_Error)
 
 
 def _error_of(message: Incoming) -> RpcError:

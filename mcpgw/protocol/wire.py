@@ -83,7 +83,7 @@ def members(data: Result | bytes) -> dict[str, Any]:
         }
 
 
-def items(data: Raw) -> list[Raw]:
+def items(data: Raw | bytes) -> list[Raw]:
     """`members`, for an array."""
     try:
         return _ITEMS.decode(data)

@@ -6,7 +6,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec import Raw, Struct
+from msgspec import DecodeError, Raw, Struct
 
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import Code, Failure, GatewayError, RpcError
@@ -114,6 +114,8 @@ class Call(Struct, eq=False):
                 self.finish(result, failure)
             except RecursionError:
                 self.finish(None, TOO_DEEP)
+            except DecodeError as error:  # valid JSON that Python cannot hold, such as a number of 5,000 digits
+                self.finish(None, GatewayError("UPSTREAM_ERROR", f"the server's answer cannot be read: {error}"))
 
     async def ask(self, method: str, params: dict[str, Any]) -> Result:
         self.questions += 1
