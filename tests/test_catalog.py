@@ -65,6 +65,13 @@ def test_list_changed_replaces_the_index_and_is_passed_on(home, server_era):
     assert "mock__walnut" in client.tools()
 
 
+def test_a_server_whose_tools_never_stop_changing_does_not_stop_search(home):
+    home.configure({"mock": home.mock(restless=True, tools=["walnut"]) | {"start": "eager"}})
+    client = home.start()
+    for _ in range(2):
+        assert "mock::walnut" in client.search("walnut passing")
+
+
 def test_a_listing_that_is_a_day_old_is_renewed_in_the_background(home, own_cache):
     home.configure({"mock": offer(home, "walnut")})
     home.run("search", "walnut")

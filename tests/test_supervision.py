@@ -148,3 +148,34 @@ def test_a_server_that_stops_reading_gets_no_more_than_a_backlog(home):
     os.kill(server, signal.SIGCONT)
     assert len(text_of(client.reply(ids[0])["result"])) == 400_000
     eventually(lambda: not client.invoke("mock::echo").get("isError"))
+
+
+def test_a_flood_of_lines_does_not_hold_up_other_servers(home):
+    home.configure({"mock": home.mock(), "other": home.mock("other")})
+    client = home.start()
+    client.invoke("mock::echo"), client.invoke("other::echo")
+    flood, between = client.begin_invoke("mock::flood", line="{", times=200_000), 0
+    while not client.answered(flood):
+        between += text_of(client.invoke("other::echo", message="hi")) == "hi"
+    assert text_of(client.reply(flood)["result"]) == "flooded"
+    assert between > 60  # the flood is a few reads, so taking each read whole lets through only a few calls
+
+
+def test_a_server_that_asks_and_never_reads_the_answers_fills_no_memory(home):
+    home.configure(limits={"message_mb": 1})
+    client = home.start()
+    ping = json.dumps({"jsonrpc": "2.0", "id": "N" + "p" * 5000, "method": "ping"})
+    client.begin_invoke("mock::flood", line=ping, times=30_000)
+    eventually(lambda: home.journal(method="flooded"))
+    assert resident_mb(client.process.pid) < 100
+
+
+def test_a_server_has_only_so_many_questions_open(home):
+    home.configure(limits={"calls_in_flight": 5})
+    client = home.start(capabilities={"roots": {}})
+    client.answers["roots/list"] = lambda params: eventually(lambda: home.journal(method="tools/call")[1:]) and {}
+    client.invoke("mock::flood", line='{"jsonrpc":"2.0","id":"fN","method":"roots/list"}', times=20)
+    eventually(lambda: sum("error" in event for event in home.journal()) == 15)
+    client.invoke("mock::echo")
+    assert len(client.questions) == 5
+    eventually(lambda: sum("result" in event for event in home.journal()) == 5)

@@ -34,7 +34,7 @@ class _Work(Struct):
     server: str
     kind: str  # a list's name; or "first", or "old", for a start in the background
     began: float
-    task: "asyncio.Task[None]"
+    over: "asyncio.Future[None]"  # done when it is no longer worth waiting for
     again: bool = False
 
 
@@ -85,8 +85,9 @@ class Catalog:
             if work.kind in ("first", *kinds)
             and server in (None, work.server)
             and work.began + self.patience > time.monotonic()
+            and not work.over.done()
         ]:
-            await asyncio.wait([awaited[0].task], timeout=awaited[0].began + self.patience - time.monotonic() + 0.002)
+            await asyncio.wait([awaited[0].over], timeout=awaited[0].began + self.patience - time.monotonic() + 0.002)
 
     def trouble(self, name: str) -> str:
         """Why a server has no listing."""
@@ -121,9 +122,10 @@ class Catalog:
             try:
                 await job
             finally:
-                del self._work[key]
+                self._work.pop(key).over.cancel()
 
-        self._work[key] = _Work(server, kind, time.monotonic(), spawn(run()))
+        self._work[key] = _Work(server, kind, time.monotonic(), asyncio.get_running_loop().create_future())
+        spawn(run())
 
     async def _visit(self, name: str) -> None:
         if name in self.pool.plan.servers:
@@ -147,7 +149,9 @@ class Catalog:
                     self._publish(connection, kind, {})
             if not work.again:
                 return
-            await asyncio.sleep(pause := min(pause * 2, 5))  # some servers announce a change each time they are listed
+            if pause > 0.05:  # some servers announce a change each time they are listed
+                work.over.cancel()
+            await asyncio.sleep(pause := min(pause * 2, 5))
 
     async def _list(self, connection: "Connection", kind: str) -> None:
         from mcpgw.catalog.fetch import fetch

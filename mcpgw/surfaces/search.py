@@ -69,8 +69,10 @@ async def _search_when_ready(op: Operation, given: Search, server: str | None) -
     if len(op.view.searchable) < len(op.view.servers):
         op.gateway.finder(op.view).expect_work()
     await op.gateway.catalog.settle("tools", server=server)
-    while not (finder := op.gateway.finder(op.identify(op.declared))).ready:
+    prepared: list[object] = []  # a server whose tools keep changing must not put the answer off for ever
+    while not (finder := op.gateway.finder(op.identify(op.declared))).ready and prepared.count(finder) < 2:
         await finder.prepare()
+        prepared.append(finder)
     return _answer(op, given, server)
 
 
@@ -81,9 +83,9 @@ def _answer(op: Operation, given: Search, server: str | None) -> Outcome:
     if any(map(str.isalnum, query)):
         limit = min(given.limit or RESULTS, MOST_RESULTS)
         for hit in op.gateway.finder(view).search(query, limit, server, given.explain):
-            tool = view.listings[hit.server].tools[hit.tool]
-            id = f"{hit.server}::{hit.tool}"
-            results.append(Result(id, tool.summary, tool.signature, round(hit.score) or 1, hit.why))
+            if tool := view.tools(hit.server).get(hit.tool):  # the index may be a change behind
+                id = f"{hit.server}::{hit.tool}"
+                results.append(Result(id, tool.summary, tool.signature, round(hit.score) or 1, hit.why))
         if not results:
             hint = "No tool fits. Try other keywords, or list a server's tools with an empty query and filters.server."
             notes = {"hint": hint, "servers": list(view.servers)[:MOST_NAMES]}

@@ -143,6 +143,10 @@ class Connection:
         await self.transport.stop()
 
     def on_request(self, request: Request) -> None:
+        if self._full:  # answers that it does not read would only fill memory
+            return request.cancel()
+        if len(self.peer.owed) > self.plan.limits.calls_in_flight:
+            raise RpcError(INTERNAL_ERROR, "too many of your requests are unanswered (limits.calls_in_flight)")
         if request.method == "ping":
             return request.reply({})
         try:

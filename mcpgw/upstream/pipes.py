@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable
+from time import monotonic
 from typing import Any, cast
 
 from mcpgw.protocol.framing import LARGE, write_lines
@@ -16,13 +17,19 @@ else:
 
 __all__ = ["Reader", "Writer", "system"]
 
+_SLICE = 1024  # bytes of whole lines between two looks at the clock
+_SHARE = 0.001  # seconds after which the other streams get their turn
+
 
 class Reader(asyncio.Protocol):
+    """A flood of lines is worked off a share at a time, so that it slows only whoever writes it."""
+
     transport: asyncio.ReadTransport
 
     def __init__(self, feed: Callable[[bytes], object]) -> None:
         self._feed = feed
         self._narrow = True
+        self._held = self._behind = False
         self.ended = asyncio.get_running_loop().create_future()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -31,7 +38,7 @@ class Reader(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         turn.reading = True
         try:
-            self._feed(data)
+            self._feed(data) if len(data) <= _SLICE else self._take_share(data, 0)
         finally:
             turn.end()
         if self._narrow and len(data) >= LARGE:
@@ -42,8 +49,25 @@ class Reader(asyncio.Protocol):
         self.ended.set_result(None)
 
     def hold(self, held: bool) -> None:
+        self._held = held
         if not self.transport.is_closing():
-            self.transport.pause_reading() if held else self.transport.resume_reading()
+            self.transport.pause_reading() if held or self._behind else self.transport.resume_reading()
+
+    def _take_share(self, data: bytes, start: int) -> None:
+        until = monotonic() + _SHARE
+        try:
+            while start < len(data):
+                lines = data[start : data.find(10, start + _SLICE) + 1 or None]
+                start += len(lines)
+                self._feed(lines)
+                if monotonic() > until:
+                    break
+        finally:
+            if behind := start < len(data) and not self.transport.is_closing():
+                asyncio.get_running_loop().call_soon(self._take_share, data, start)
+            if behind != self._behind:
+                self._behind = behind
+                self.hold(self._held)
 
 
 class Writer(asyncio.Protocol):
