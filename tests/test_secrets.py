@@ -97,3 +97,11 @@ def test_no_secret_comes_out(home, address):
     for text in [*map(json.dumps, said), *client.stderr.splitlines(), *map(json.dumps, home.audit())]:
         assert "canary" not in text
         assert b64encode(b"user:canary-password").decode() not in text
+
+
+@pytest.mark.parametrize("password", ["canary/of-mine", "canary#of-mine", "12?canary-of-mine", "a@b/canary-of-mine"])
+def test_a_password_that_was_not_percent_encoded_is_masked(home, password):
+    server = home.mock() | {"env": {"DATABASE": f"postgres://app:{password}@db.internal:5432/shop"}}
+    home.configure({"mock": server})
+    message = error_of(home.start().invoke("mock::crash", say=f"wrong password {password}"))["message"]
+    assert message.endswith("wrong password ***")
