@@ -4,13 +4,15 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
-from harness import ROOT, Home, eventually
+from harness import PATIENCE, ROOT, Home, alive, eventually
+from shipping import run
 
 TOOLS = [
     {"name": "book_table", "description": "Reserve a table at a restaurant."},
@@ -72,6 +74,20 @@ def test_a_folder_beside_the_config(with_extra):
         shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", name), folder)
     assert with_extra.run("search", QUERY).stdout.startswith("mock::book_table")
     assert not (with_extra.path / ".cache/huggingface").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it keeps no track of parents")
+def test_a_download_ends_with_a_killed_gateway(with_extra):
+    configure(with_extra, True)
+    with socket.create_server(("127.0.0.1", 0)) as hub:  # it never answers
+        hub.settimeout(PATIENCE)
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "HF_HUB_ETAG_TIMEOUT": "600"}
+        client = with_extra.start(env=env)
+        with hub.accept()[0]:
+            pid = run("pgrep", "-P", client.process.pid, "-f", "catalog.embedder").stdout.strip()
+            assert alive(pid)
+            client.process.kill()
+            eventually(lambda: not alive(pid))
 
 
 def test_without_the_extra_it_says_how_to_get_it(home, pyz):

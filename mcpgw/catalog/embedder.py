@@ -5,7 +5,9 @@
 
 import os
 import sys
+import time
 from contextlib import suppress
+from threading import Thread
 
 import numpy
 import onnxruntime
@@ -63,10 +65,17 @@ def locate(model: str) -> tuple[str, str]:
     raise FileNotFoundError(f"it has none of {', '.join(WEIGHTS)}")
 
 
+def _end_with(gateway: int) -> None:
+    """A gateway that is killed cannot stop its child, and a download may take long."""
+    while os.getppid() == gateway:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def main() -> None:
-    gateway = os.getppid()
-    name, shelves = msgpack.decode(sys.stdin.buffer.read(), type=tuple[str, list[Shelf]])
+    gateway, name, shelves = msgpack.decode(sys.stdin.buffer.read(), type=tuple[int, str, list[Shelf]])
     if sys.platform != "win32":
+        Thread(target=_end_with, args=[gateway], daemon=True).start()
         os.nice(10)
     files = locate(name)
     model = Model(*files)
@@ -77,11 +86,8 @@ def main() -> None:
         about = f"{shelf.name}: {shelf.description}"
         entry = Entry("vectors", VERSION, files, os.stat(files[0]).st_mtime, about, texts)
         if len(stored := entry.load()) != width * len(texts):
-            server, rows = SERVER_SHARE * model.embed(about), []
-            for text in texts:
-                rows.append(_unit(server + (1 - SERVER_SHARE) * model.embed(text)))
-                if os.getppid() != gateway:  # it was killed
-                    return
+            server = SERVER_SHARE * model.embed(about)
+            rows = [_unit(server + (1 - SERVER_SHARE) * model.embed(text)) for text in texts]
             entry.save(stored := numpy.array(rows).tobytes(), keep=2000)
         vectors.append(stored)
     sys.stdout.buffer.write(msgpack.encode([files, b"".join(vectors)]))

@@ -136,7 +136,7 @@ class Finder:
         try:
             if advice := missing("semantic"):
                 raise ImportError(advice)
-            answer = await Child("embedder").ask([model, shelves])
+            answer = await Child("embedder").ask([os.getpid(), model, shelves])
             files, vectors = msgpack.decode(answer, type=tuple[tuple[str, str], bytes])
             semantic = await asyncio.to_thread(import_module, "mcpgw.catalog.semantic")
             self._meanings, self._trouble = await asyncio.to_thread(semantic.Meanings, files, vectors, count), ""
