@@ -11,6 +11,7 @@ Its one argument is a JSON object of options:
     page_size, instructions, prompts (names), resources (URIs), templates
     journal      a file that gets one JSON line for the start, and for each message received
     delay        seconds before it reads anything
+    list_delay   seconds that it takes to list its tools
     stubborn     ignore the end of input and SIGTERM
     banner       printed to stdout at the start and before each message
 """
@@ -207,6 +208,7 @@ def result_of(request):
             threading.Timer(0.03, lambda: send(method="notifications/tools/list_changed")).start()
             return page("tools", definitions(), params)
         case "tools/list":
+            time.sleep(OPTIONS.get("list_delay", 0))
             return page("tools", definitions(), params)
         case "prompts/list":
             return page("prompts", [{"name": name} for name in OPTIONS["prompts"]], params)

@@ -1,6 +1,8 @@
 """Listing servers, and keeping the cached catalog true."""
 
 import json
+import os
+import signal
 import time
 
 import pytest
@@ -41,6 +43,20 @@ def test_a_changed_definition_is_listed_afresh(home):
     for tool in ("walnut", "hazel"):
         home.configure({"mock": home.mock(tools=[tool])})
         assert home.start().search("walnut hazel") == [f"mock::{tool}"]
+
+
+def test_a_server_that_is_being_replaced_cannot_hide_the_tools_of_its_successor(home):
+    home.configure({"mock": home.mock()})
+    client = home.start()
+    client.invoke("mock::echo")
+    os.kill(old := home.journal(method="start")[0]["pid"], signal.SIGSTOP)
+    client.begin_invoke("mock::add_tool", name="late")
+    slow = client.begin_invoke("mock::sleep", seconds=60)
+    home.configure({"mock": home.mock("new", tools=["walnut"], list_delay=2)})
+    eventually(lambda: home.journal("new", "tools/list"))
+    os.kill(old, signal.SIGCONT)  # it announces a change, and is listed first
+    assert json_of(client.invoke("mock::walnut"))["tool"] == "walnut"
+    client.notify("notifications/cancelled", {"requestId": slow})
 
 
 def test_a_stale_cache_is_mended_on_use(home):

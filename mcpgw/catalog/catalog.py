@@ -47,7 +47,7 @@ class Catalog:
         self._whole: dict[str, Listing] = {}  # by the server's key
         self._private: dict[Connection, dict[str, Any]] = {}  # prompts and resources that one agent's calls made
         self._work: dict[object, _Work] = {}
-        self._newest: dict[tuple[str, str], float] = {}
+        self._newest: dict[tuple[str, str], float] = {}  # by key and kind: when the published list was asked for
         self._read(plan)
 
     @property
@@ -162,8 +162,8 @@ class Catalog:
             if connection is connection.instance.connection:
                 self._private[connection] = self._private.get(connection, {}) | parts
                 self._on_change()
-        elif began >= self._newest.get((server.name, kind), 0):
-            self._newest[server.name, kind] = began
+        elif began >= self._newest.get((server.key, kind), 0):
+            self._newest[server.key, kind] = began
             self._publish(connection, kind, parts)
 
     def _publish(self, connection: "Connection", kind: str, parts: dict[str, Any]) -> None:
