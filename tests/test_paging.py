@@ -120,3 +120,12 @@ def test_a_result_that_cannot_be_stored_comes_whole(home, store):
 def test_the_call_command_prints_the_whole_result(home):
     home.configure(results={"max_chars": 10})
     assert home.run("call", "mock::blob", '{"size": 50}').stdout == "x" * 50 + "\n"
+
+
+def test_a_null_structured_content_gets_no_page_and_no_wrapping(home):
+    home.configure(results={"max_chars": 10})
+    client = home.start()
+    original = {"content": [{"type": "text", "text": "x" * 15}]}
+    first = client.invoke("mock::raw", result=json.dumps(original | {"structuredContent": None}))
+    pages = follow(first, lambda job, offset: ask(client, job, offset=offset))
+    assert (len(pages), rebuild(pages)) == (2, original)

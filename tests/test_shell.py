@@ -64,6 +64,7 @@ def test_the_example_servers_do_their_jobs(example):
         (["call", "mock::crash"], 1, "OUTCOME_UNKNOWN"),
         (["call", "mock::sleep", '{"seconds": 20}', "--timeout-ms", "100"], 1, "TIMEOUT"),
         (["call", "mock::raw", json.dumps({"result": '{"content":[],"isError":true}'})], 1, ""),
+        (["call", "mock::raw", json.dumps({"result": '{"content":[{"n":' + "9" * 5000 + "}]}"})], 0, ""),
         (["call", "mock::echo", "{message: 1}"], 2, "must be a JSON object"),
         (["call", "mock::echo", "--agent", "nobody"], 2, "no `agents` section"),
         (["call"], 2, "required"),

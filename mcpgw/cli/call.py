@@ -30,12 +30,20 @@ def run(args: argparse.Namespace) -> int:
     result = with_gateway(args, lambda gateway: call_tool(gateway, args.agent, "gateway_invoke", given))
     if args.json:
         print_json(result)
-    elif isinstance(blocks := wire.plain(result.get("content")), list) and blocks:
+    elif blocks := _blocks(result):
         for text in map(_shown, blocks):
             print(printable(text) if sys.stdout.isatty() else text, end="" if text.endswith("\n") else "\n")
     else:
         print_json(result.get("structuredContent", result))
     return 1 if wire.plain(result.get("isError")) else 0
+
+
+def _blocks(result: dict[str, Any]) -> list[Any]:
+    try:
+        blocks = wire.plain(result.get("content"))
+    except (DecodeError, RecursionError):
+        return []
+    return blocks if isinstance(blocks, list) else []
 
 
 def _shown(block: Any) -> str:

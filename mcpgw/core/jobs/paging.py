@@ -35,6 +35,8 @@ class Block:
 class Pages:
     def __init__(self, result: Result | bytes) -> None:
         self._fields = dict(wire.members(result))
+        if self._fields.get("structuredContent") == Raw(b"null"):  # some servers write that for "none"
+            del self._fields["structuredContent"]
         self._blocks = [Block(raw) for raw in _blocks(self._fields.pop("content", None))]
         *self._starts, self.chars = accumulate((len(block.text) for block in self._blocks), initial=0)
 
