@@ -146,6 +146,21 @@ def test_a_call_logs_in_to_a_server_that_has_only_sse(home, web, browser):
     replies.put(None)
 
 
+def test_a_login_page_that_was_ignored_is_shown_again_and_its_call_never_runs(home, web, era):
+    client = home.start(era=era, capabilities=URL_ELICITATION)
+    client.answers["elicitation/create"] = lambda _: threading.Event().wait()
+    id = client.begin_invoke("far::echo")
+    if era == LEGACY:
+        eventually(lambda: client.questions)
+        client.notify("notifications/cancelled", {"requestId": id})
+    else:
+        assert client.reply(id)["result"]["resultType"] == "input_required"
+        time.sleep(2.1)  # calls that come together share one page
+    client.answers["elicitation/create"] = agree
+    assert [text_of(client.invoke("far::echo")) for _ in range(2)] == ["alice"] * 2
+    assert len(web.seen("tools/call")) == 2
+
+
 def test_a_declined_login(home, web):
     client = home.start(capabilities=URL_ELICITATION)
     client.answers["elicitation/create"] = {"action": "decline"}

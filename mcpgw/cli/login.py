@@ -13,7 +13,7 @@ from mcpgw.cli.oneshot import run_gateway
 from mcpgw.config.plan import Plan, Remote, Unusable
 from mcpgw.core.gateway import Gateway
 from mcpgw.protocol.errors import GatewayError
-from mcpgw.upstream.remote.login import open_browser
+from mcpgw.upstream.remote.prompt import open_browser
 from mcpgw.upstream.remote.tokens import LoginError, TokenFile
 
 

@@ -4,10 +4,7 @@ Only a client's own call on stdio may ask a person to log in. Anything else fail
 """
 
 import asyncio
-import os
 import shlex
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from functools import partial
@@ -16,21 +13,22 @@ from typing import TYPE_CHECKING
 
 from mcpgw.config.plan import Remote
 from mcpgw.config.program import program
-from mcpgw.protocol import eras, wire
-from mcpgw.protocol.errors import GatewayError, RpcError
+from mcpgw.protocol import eras
+from mcpgw.protocol.errors import GatewayError
 from mcpgw.upstream.call import Call, Refused
 from mcpgw.upstream.loop import spawn
+from mcpgw.upstream.remote.prompt import Prompt
 from mcpgw.upstream.remote.tokens import CHALLENGE, LoginError, TokenFile
 
 if TYPE_CHECKING:
     from mcpgw.upstream.connection import Connection
     from mcpgw.upstream.instance import Instance
     from mcpgw.upstream.remote.failures import Rejected
-    from mcpgw.upstream.remote.oauth import OAuth
+    from mcpgw.upstream.remote.oauth import OAuth, Show
 
 MARGIN = 30  # seconds before its expiry from which the SDK decides whether a token is refreshed
 
-_logins: dict[str, "asyncio.Task[str | None]"] = {}  # by token file
+_prompts: dict[str, Prompt] = {}  # by token file
 _watched: set[tuple["Instance", str]] = set()  # with the key of the server's definition
 
 
@@ -120,42 +118,14 @@ class Credentials:
                 instance.pool.attended and call.requester.caller.version and call.method in eras.ROUND_TRIP_METHODS
             ):
                 raise GatewayError("AUTH_REQUIRED", message)
-            # The login outlives the call: a client may give up sooner than a person does.
-            if path not in _logins or _logins[path].done():
-                _logins[path] = spawn(self._log_in(call))
-            login = _logins[path]
-            while not (login.done() or self._is_new(known)):
-                await asyncio.wait([login], timeout=0.5)
-            await asyncio.wait([login], timeout=2)  # it is finishing, unless the new token came from elsewhere
-            if not (login.cancel() or login.cancelled() or self._is_new(known)) and (why := login.result()):
+            if path not in _prompts or _prompts[path].task.done():
+                _prompts[path] = Prompt(instance.server.name, self._log_in, instance.pool.sole_client)
+            if why := await _prompts[path].wait(call, partial(self._is_new, known)):
                 raise GatewayError("AUTH_REQUIRED", self._advice(f"needs a login, which failed: {why}"))
         instance.forgive()
 
-    async def _log_in(self, call: Call) -> str | None:
-        """Why it failed, if it did."""
-        question = {"mode": "url", "message": f"Log in to {self._connection.server.name}."}
-        asks = eras.can_answer(call.requester.caller.capabilities, "elicitation/create", question)
-        handle = {} if call.requester.caller.version == eras.MODERN else {"elicitationId": os.urandom(8).hex()}
-
-        async def show(url: str, local: str) -> None:
-            if not asks:
-                if not await open_browser(local):
-                    raise LoginError("there is no browser here")
-                return
-            try:
-                answer = await call.requester.ask("elicitation/create", question | handle | {"url": url})
-            except (RpcError, GatewayError) as error:
-                raise LoginError(f"the client could not show it ({error})") from None
-            if wire.plain(wire.members(answer).get("action")) != "accept":
-                raise LoginError("the user declined")
-
-        try:
-            await (await self._oauth()).log_in(show)
-        except LoginError as error:
-            return str(error)
-        if asks and handle and (client := self._connection.instance.pool.sole_client):
-            client.notify("notifications/elicitation/complete", handle)
-        return None
+    async def _log_in(self, show: "Show") -> None:
+        await (await self._oauth()).log_in(show)
 
     def _stored(self) -> str | None:
         access = self._file.access()
@@ -169,21 +139,3 @@ class Credentials:
         from mcpgw.upstream.remote.oauth import OAuth
 
         return OAuth(self._remote, self._file)
-
-
-async def open_browser(url: str) -> bool:
-    """In a process of its own, where no browser can read our input or write to our output."""
-    script = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
-    environment = {name: value for name, value in os.environ.items() if name != "TERM"}  # no text browsers
-    nothing = subprocess.DEVNULL
-    process = subprocess.Popen(
-        [sys.executable, "-I", "-c", script, url],
-        stdin=nothing,
-        stdout=nothing,
-        stderr=nothing,
-        env=environment,
-        start_new_session=True,
-    )
-    while process.poll() is None:
-        await asyncio.sleep(0.05)
-    return process.returncode == 0

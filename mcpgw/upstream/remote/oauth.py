@@ -138,7 +138,7 @@ def _explained() -> Iterator[None]:
         raise LoginError(f"{error.issuer} does not register clients by itself. {advice}") from None
     except sdk.OAuthError as error:
         # The SDK's advice to programmers, which follows the first sentence, names its own classes.
-        text = re.sub(r"\. [^.]*ServerSettings.*", "", str(error))
+        text = re.sub(r"\. [^.]*ServerSettings.*", "", str(error)).replace("authorize_in_browser", "a login")
         cause = error.__cause__ if isinstance(error.__cause__, OSError | httpx2.ConnectError) else error.description
         if cause:  # it is cut between words, so that a secret in it stays whole and can be masked
             text += ": " + textwrap.shorten(str(cause), 300, break_on_hyphens=False)
