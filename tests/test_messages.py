@@ -1,11 +1,12 @@
 """Bad messages, from either side, fail one request and never the gateway."""
 
 import json
+import socket
 import subprocess
 import sys
 
 import pytest
-from harness import LEGACY, META, MODERN, error_of, eventually, json_of, text_of
+from harness import LEGACY, META, MODERN, PATIENCE, error_of, eventually, json_of, text_of
 
 CALL = '{"jsonrpc":"2.0","id":7,"method":"tools/call","params":%s}'
 
@@ -174,3 +175,19 @@ def test_files_can_stand_in_for_the_pipes(home):
         subprocess.run([*home.argv, home.config], stdin=input, stdout=output, env=home.env, check=True, timeout=60)
     replies = [json.loads(line) for line in (home.path / "out").read_text().splitlines()]
     assert text_of(replies[1]["result"]) == "hi"
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["one socket for both", "an output that is half shut"])
+def test_sockets_can_stand_in_for_the_pipes(home, shared):
+    home.configure()
+    requests, stdin = socket.socketpair()
+    replies, stdout = (requests, stdin) if shared else socket.socketpair()
+    if not shared:
+        replies.shutdown(socket.SHUT_WR)
+    replies.settimeout(PATIENCE)
+    gateway = subprocess.Popen([*home.argv, home.config], stdin=stdin, stdout=stdout, env=home.env)
+    with gateway, requests, replies, stdin, stdout, replies.makefile() as lines:
+        for id in range(20):
+            requests.sendall(b'{"jsonrpc":"2.0","id":%d,"method":"ping"}\n' % id)
+            assert json.loads(lines.readline())["id"] == id
+    assert gateway.returncode == 0

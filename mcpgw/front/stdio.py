@@ -30,13 +30,14 @@ async def serve(source: Source, plan: Plan, agent: str | None) -> None:
         lines.limit = service.gateway.plan.limits.message_mb << 20
 
     writer = Writer(BACKLOG, on_full)
-    pump = await _open_output(writer)
+    apart = not os.path.sameopenfile(0, 1)  # on one socket, as socat gives, uvloop's writer would swallow the input
+    pump = await _open_output(writer, apart)
     async with running(source, plan) as service:
         session = Session(service, writer, agent, sole=True)
         lines = Lines(session.peer.receive, session.peer.oversize, plan.limits.message_mb << 20)
         reader = Reader(lines.feed)
         service.gateway.watchers.add(follow_limit)
-        await _open_input(reader)
+        await _open_input(reader, apart)
         for ended in (reader.ended, writer.ended):
             ended.add_done_callback(lambda _: service.stopping.set())
         asyncio.get_running_loop().call_later(0.5, service.gateway.begin)  # if the client says nothing
@@ -58,9 +59,9 @@ async def serve(source: Source, plan: Plan, agent: str | None) -> None:
         pump.join(GRACE)
 
 
-async def _open_input(reader: Reader) -> None:
+async def _open_input(reader: Reader, apart: bool) -> None:
     loop = asyncio.get_running_loop()
-    if system.pollable(0):
+    if apart and system.pollable(0):
         await loop.connect_read_pipe(lambda: reader, system.for_loop(open(0, "rb", 0, closefd=False)))  # noqa: SIM115
     else:
         ours, theirs = socket.socketpair()
@@ -68,11 +69,11 @@ async def _open_input(reader: Reader) -> None:
         await loop.connect_accepted_socket(lambda: reader, ours)
 
 
-async def _open_output(writer: Writer) -> threading.Thread | None:
+async def _open_output(writer: Writer, apart: bool) -> threading.Thread | None:
     """From here on, whatever else is printed goes to stderr, and cannot spoil the protocol."""
     loop, output = asyncio.get_running_loop(), os.dup(1)
     os.dup2(2, 1)
-    if system.pollable(output):
+    if apart and system.pollable(output):
         pipe = system.for_loop(open(output, "wb", 0))  # noqa: SIM115
         system.widen(pipe)
         await loop.connect_write_pipe(lambda: writer, pipe)

@@ -97,6 +97,10 @@ class Writer(asyncio.Protocol):
         turn.end()
         self.transport.close()
 
+    def eof_received(self) -> bool:
+        """uvloop also reads from a socket that we only write. Its other end may shut that direction, and listen on."""
+        return True
+
     def pause_writing(self) -> None:
         self._on_full(True)
 
