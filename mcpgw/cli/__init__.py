@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `arguments(parser)` and `run(args)`, imported only to be run."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -32,6 +33,7 @@ class UsageError(Exception):
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # a start makes many objects and no garbage; `loop.run` ends this
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -52,6 +54,7 @@ def main() -> None:
         code = 1
     except OSError as error:
         code = _complain(str(error), 1)
+    gc.freeze()  # or Python would search it all once more
     sys.exit(code)
 
 

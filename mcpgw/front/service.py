@@ -1,7 +1,6 @@
 """What both fronts share: a gateway that follows its config, and a signal to stop."""
 
 import asyncio
-import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -28,7 +27,6 @@ async def running(source: Source, plan: Plan) -> AsyncIterator[Service]:
     service.gateway.reloads = reloader.status
     system.on_stop_signal(service.stopping.set)
     watching = spawn(reloader.run())
-    gc.freeze()  # what is loaded by now stays, so the collector need not look at it again
     try:
         yield service
     finally:

@@ -1,6 +1,7 @@
 """The event loop, and the two ways in which work is put off: to a task, or to the end of this turn."""
 
 import asyncio
+import gc
 import logging
 import sys
 from collections.abc import Callable, Coroutine
@@ -13,6 +14,8 @@ _tasks: set["asyncio.Task[Any]"] = set()  # the loop itself holds tasks only wea
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    gc.freeze()  # what is loaded by now stays, so the collector need never look at it
+    gc.set_threshold(2000)
     if sys.platform == "win32":
         return asyncio.run(main)
     import uvloop
