@@ -8,9 +8,11 @@ import signal
 import sqlite3
 import sys
 import threading
+import time
 from contextlib import closing, nullcontext, suppress
 
 import pytest
+from filelock import FileLock
 from harness import error_of, eventually, text_of
 from job_harness import ask, calls, finish, head_of, occupy, status, submit
 
@@ -213,3 +215,14 @@ def test_a_missing_extra_says_how_to_get_it(home, pyz):
     home.argv = [sys.executable, str(pyz)]
     home.configure(jobs={"store": f"unix://{home.path}/redis.sock"})
     assert "--extra redis" in refusal(home.start())
+
+
+def test_a_gateway_takes_its_lock_only_while_no_other_is_deleting_unheld_ones(home):
+    client = home.start()
+    assert error_of(ask(client, "job_" + "0" * 32))["code"] == "JOB_NOT_FOUND"  # the store is open
+    folder = home.path / "state/jobs"
+    with FileLock(folder / "store.lock"):
+        id = client.begin("tools/call", {"name": "gateway_invoke_async", "arguments": {"id": "mock::echo"}})
+        time.sleep(0.5)
+        assert [path.name for path in folder.glob("*.lock")] == ["store.lock"]
+    assert head_of(finish(client, head_of(client.reply(id)["result"])["jobId"]))["status"] == "completed"

@@ -70,7 +70,8 @@ class SqliteStore:
     def attend(self) -> None:
         with self._database():
             if not (self._presence and os.path.exists(self._presence.lock_file)):
-                self._presence = self._lock(RUNNER).acquire(timeout=PATIENCE).lock
+                with self._lock("store").acquire(timeout=PATIENCE):  # or `tidy` might delete it before it is held
+                    self._presence = self._lock(RUNNER).acquire(timeout=PATIENCE).lock
 
     def alive(self, runner: str) -> bool:
         # Checks take turns, or one that holds a dead gateway's lock for a moment would pass for that gateway.
