@@ -95,6 +95,31 @@ def test_oversized_and_malformed_http(home):
     assert status_on(written(gateway, f"{HEAD}Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n")) == 400
 
 
+def test_odd_framing_gets_one_fitting_answer(home):
+    gateway = HttpGateway(home)
+    assert status_on(written(gateway, f"{HEAD}Content-Length: {len(HELLO):05000}\r\n\r\n{HELLO}")) == 200
+    stranger = f"{HEAD.replace('Authorization', 'X')}Transfer-Encoding: chunked\r\n\r\n"
+    trailed = f"{stranger}{len(HELLO):x}\r\n{HELLO}\r\n0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    assert status_on(written(gateway, trailed)) == 401
+    with written(gateway, stranger) as connection, connection.makefile("rb") as answers:
+        assert b" 401 " in answers.readline()
+        connection.sendall(b"not a chunk\r\n")
+        assert b"HTTP/1.1" not in answers.read()
+
+
+def test_pipelined_requests_are_not_queued(home):
+    gateway, probe = HttpGateway(home), "GET /health HTTP/1.1\r\n\r\n"
+    with written(gateway, probe * 100) as connection, connection.makefile("rb") as answers:
+        said = answers.read()
+    assert (said.count(b"HTTP/1.1 200"), b"connection: close" in said) == (1, True)
+
+    call = json.dumps(request(params={"name": "mock__sleep", "arguments": {"seconds": 600}}))
+    fields = "".join(f"{name}: {value}\r\n" for name, value in (HEADERS | {"Mcp-Name": "mock__sleep"}).items())
+    with written(gateway, f"{HEAD}{fields}Content-Length: {len(call)}\r\n\r\n{call}{probe}"):
+        eventually(lambda: home.journal(method="tools/call"))
+    eventually(lambda: home.journal(method="notifications/cancelled"), 8)  # the hang-up is still noticed
+
+
 def test_an_offer_of_http2_is_passed_over(home):
     offer = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
     assert status_on(written(HttpGateway(home), f"{HEAD}{offer}Content-Length: {len(HELLO)}\r\n\r\n{HELLO}")) == 200

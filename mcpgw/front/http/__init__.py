@@ -1,7 +1,7 @@
 """Serving many clients over Streamable HTTP.
 
 server       the listening socket, the clock, and the drain
-connection   limits on a slow client and on an oversized head
+connection   limits on a slow client, an oversized head and pipelining
 app          the ASGI app: routes
 access       who may come in: Host, Origin and tokens
 request      headers and body

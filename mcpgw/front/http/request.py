@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from msgspec import DecodeError, Raw
-from msgspec.json import Decoder
+from msgspec import DecodeError
 
 from mcpgw.front.http.response import Receive, Refusal
 from mcpgw.protocol import wire
@@ -15,7 +14,7 @@ from mcpgw.protocol.errors import PARSE_ERROR
 BATCH_ITEMS, BATCH_MB = 1000, 1  # a batch is handled at one go, while other clients wait
 
 _SINGLE = ("host", "origin", "authorization", "content-type")
-_ARRAY, _ITEMS = re.compile(rb"\s*\["), Decoder(list[Raw])
+_ARRAY = re.compile(rb"\s*\[")
 
 
 def headers_of(scope: Mapping[str, Any]) -> dict[str, str]:
@@ -45,8 +44,9 @@ async def body(sent: dict[str, str], receive: Receive, megabytes: int) -> bytes:
         raise Refusal(415, "the Content-Type must be application/json")
     if sent.get("content-encoding", "identity").lower() != "identity":
         raise Refusal(415, "the body must not be compressed", accept_encoding="identity")
+    declared = int(sent.get("content-length", "")[-20:] or 0)  # the parser lets only zeros come before that
     parts, size, more = list[bytes](), 0, True
-    while max(size, int(sent.get("content-length", 0))) <= megabytes << 20:
+    while max(size, declared) <= megabytes << 20:
         if not more:
             return _checked(b"".join(parts))
         event = await receive()
@@ -62,6 +62,6 @@ def _checked(data: bytes) -> bytes:
         raise Refusal(400, "the body is empty", PARSE_ERROR)
     if _ARRAY.match(data):
         with suppress(DecodeError, RecursionError):  # the peer says what is wrong with it
-            if len(data) > BATCH_MB << 20 or len(wire.decode(data, _ITEMS)) > BATCH_ITEMS:
+            if len(data) > BATCH_MB << 20 or len(wire.items(data)) > BATCH_ITEMS:
                 raise Refusal(413, f"a batch may hold {BATCH_ITEMS} messages and {BATCH_MB} MB; send them one by one")
     return data

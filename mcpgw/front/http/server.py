@@ -25,7 +25,6 @@ from mcpgw.upstream.pipes import system
 log = logging.getLogger("mcpgw")
 
 DRAIN = 25.0  # seconds for calls to finish; Kubernetes kills after 30
-KEEP_ALIVE = 75  # seconds; longer than a balancer's usual 60, so that it is the one to close
 
 
 async def serve(source: Source, plan: Plan, host: str, port: int, access: Access) -> None:
@@ -38,7 +37,6 @@ async def serve(source: Source, plan: Plan, host: str, port: int, access: Access
         config = Config(
             app, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False, interface="asgi3"
         )
-        config.timeout_keep_alive = KEEP_ALIVE
         config.load()
         loop = asyncio.get_running_loop()
         try:
