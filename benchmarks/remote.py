@@ -19,7 +19,7 @@ from benchmarks.gateways import HERE, Mcpgw, free_port
 from benchmarks.http_load import cpu_seconds
 from tests import provision
 
-LOADS = {"small": ({"message": "hello"}, 1), "1 MB": ({"message": "0123456789", "times": 100_000}, 20)}
+LOADS = {"small": ({"message": "hello"}, 1), "1 MB": ({"message": "0123456789", "times": 100_000}, 4)}
 
 
 def through_gateway(gateway, arguments, calls):
