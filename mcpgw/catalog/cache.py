@@ -33,7 +33,7 @@ def load(key: str) -> Listing | None:
 
 def store(key: str, listing: Listing) -> None:
     try:
-        write_atomically(os.path.join(cache_dir("catalog"), _name(key)), encode(listing))
+        write_atomically(os.path.join(cache_dir("catalog"), _name(key)), encode(listing), durable=False)
         _prune()
     except OSError as error:
         log.warning("the catalog could not be cached, so servers will be listed again at the next start: %s", error)

@@ -29,7 +29,7 @@ class Entry:
         """Only the `keep` entries of the folder that were used last remain."""
         try:
             folder = cache_dir(self._folder)
-            write_atomically(os.path.join(folder, self._name), data)
+            write_atomically(os.path.join(folder, self._name), data, durable=False)
         except OSError as error:
             log.warning("the %s could not be cached, and will be made again at the next start: %s", self._folder, error)
             return

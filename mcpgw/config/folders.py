@@ -29,12 +29,15 @@ def state_dir(*parts: str) -> str:
         raise OSError(f"no usable state folder; set MCPGW_STATE to a private one ({error})") from error
 
 
-def write_atomically(path: str, data: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new one, never a part."""
+def write_atomically(path: str, data: bytes, mode: int = 0o600, durable: bool = True) -> None:
+    """Readers see the old file or the new one, never a part: if `durable`, even after a power cut."""
     draft = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
