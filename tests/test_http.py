@@ -48,13 +48,17 @@ def test_it_is_not_ready_while_calls_would_be_refused_for_the_audit_log(home):
     eventually(lambda: gateway.fetch("GET", "/ready").status == 200)
 
 
-def test_metrics_count_by_agent_and_operation(home):
-    with_tokens(home, "a")
+def test_metrics_count_by_agent_and_operation_and_an_agent_reads_only_its_own(home):
+    with_tokens(home, "a", "b", metrics_token=token_of("scraper"))
     gateway = HttpGateway(home)
     client = gateway.client(token=token_of("a"))
     for tool in ("echo", "echo", "blob"):
         client.invoke(f"mock::{tool}")
-    samples = metrics(gateway, token_of("a"))
+    samples = metrics(gateway, token_of("scraper"))
+    assert metrics(gateway, token_of("a")) == {key: value for key, value in samples.items() if "a" in key}
+    assert metrics(gateway, token_of("b")) == {}
+    assert gateway.fetch("POST", body=HELLO, token=token_of("scraper")).status == 401
+    assert token_of("scraper") not in home.run("check", "--json").stdout
     assert samples["mcpgw_operation_duration_seconds_count", "a", "gateway_invoke"] == 3
     assert samples["mcpgw_operation_duration_seconds_bucket", "300", "a", "gateway_invoke"] == 3
     assert samples["mcpgw_operation_errors_total", "a", "gateway_invoke"] == 1
@@ -75,6 +79,22 @@ def test_a_token_pins_its_agent_and_never_goes_upstream(home, era):
     for token in (None, TOKEN, token_of("a")[:-1], "é" * 20):  # the owner's serves only without http.tokens
         for answer in (gateway.fetch("POST", body=HELLO, token=token), gateway.fetch("GET", "/metrics", token=token)):
             assert (answer.status, answer.headers["WWW-Authenticate"][:6]) == (401, "Bearer")
+
+
+@pytest.mark.parametrize("token", ["", "short", token_of("a")])
+def test_a_metrics_token_is_long_and_nobody_elses(home, token):
+    with_tokens(home, "a", metrics_token=token)
+    done = home.run("--http", "0")
+    assert (done.returncode, "metrics_token" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("inherited", [True, ["*"]])
+def test_a_server_inherits_no_token(home, inherited):
+    http = {"tokens": {"a": "$<A>", "b": "$<B>"}, "metrics_token": "$<C>"}
+    home.configure({"mock": home.mock() | {"inherit_env": inherited}}, agents=AGENTS, http=http)
+    gateway = HttpGateway(home, env={name: token_of(name.lower()) for name in "ABC"} | {"D": "no token"})
+    env = json_of(gateway.client(token=token_of("a")).invoke("mock::process"))["env"]
+    assert env.keys() & {*"ABCD", "MCPGW_TOKEN"} == {"D"}
 
 
 def test_a_generated_token_is_private_and_lasts(home):
@@ -154,6 +174,23 @@ def test_a_reload_that_removes_a_token_ends_all_that_it_has_open(home, era):
     with_tokens(home)
     eventually(lambda: gateway.fetch("POST", body=HELLO, token=token_of("b")).status == 401)
     assert [gateway.fetch("POST", body=HELLO, token=token).status for token in (TOKEN, None)] == [401, 401]
+
+
+def test_a_reload_that_removes_a_token_ends_its_parked_call(home):
+    with_tokens(home, "a", "b")
+    client = HttpGateway(home).client(MODERN, {"roots": {}}, token_of("a"))
+    assert client.request("tools/call", {"name": "mock__ask"})["result"]["requestState"]
+    with_tokens(home, "b")
+    eventually(lambda: home.journal(method="notifications/cancelled"))
+
+
+def test_an_open_gateway_that_was_given_tokens_does_not_open_again(home):
+    with_tokens(home)
+    gateway = HttpGateway(home, "--no-auth")
+    with_tokens(home, "a")
+    eventually(lambda: gateway.fetch("POST", body=HELLO, token=None).status == 401)
+    with_tokens(home)
+    eventually(lambda: gateway.fetch("POST", body=HELLO, token=token_of("a")).status == 401)
 
 
 def test_a_session_is_its_tokens_own_until_it_is_deleted(home):

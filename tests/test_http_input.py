@@ -38,6 +38,7 @@ def test_modern_requests(home):
         (request(), {"MCP-Protocol-Version": LEGACY}, 400, -32020),
         (request(meta=future), {}, 400, -32020),
         (request(meta=future), {"MCP-Protocol-Version": "2099-01-01"}, 400, -32022),
+        (request("initialize", meta=None), {"MCP-Protocol-Version": "2099-01-01"}, 400, -32022),
         (request(meta=None), {}, 400, -32602),
         (request("initialize", meta=None), {}, 400, -32602),
         (request(meta={META + "protocolVersion": MODERN}), {}, 400, -32602),
@@ -69,6 +70,8 @@ def test_older_requests(home):
     ]
     for body, headers, *expected in cases:
         assert [*gateway.fetch("POST", body=body, headers=session | headers).refusal] == expected, (body, headers)
+    unknown = gateway.fetch("POST", body=ping, headers=session | {"MCP-Protocol-Version": "1999-01-01"})
+    assert LEGACY in unknown.json["error"]["data"]["supported"]
     assert gateway.fetch("POST", body=[ping] * 1001, headers=session).status == 413
     batch = gateway.fetch("POST", body=[ping, request(meta=None) | {"id": 2}], headers=session)
     assert (batch.status, [reply["id"] for reply in batch.json]) == (200, [1, 2])

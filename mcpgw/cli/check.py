@@ -102,6 +102,8 @@ def _masked_plan(plan: Plan, setup: Setup) -> Report:
     }
     shown["agents"] = typed.agents
     shown["http"]["tokens"] = {agent: masked(token) for agent, token in typed.http.tokens.items()}
+    if typed.http.metrics_token:
+        shown["http"]["metrics_token"] = masked(typed.http.metrics_token)
     if typed.jobs.store != "sqlite":
         shown["jobs"]["store"] = masked_url(typed.jobs.store)
     return shown

@@ -29,11 +29,12 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
     document, rules, environ = setup.document, setup.rules or setup.document, host.environ
     folder = os.path.dirname(document.path)
     names: list[str] = []
-    secrets = [environ.get("MCPGW_TOKEN", "")]
-    servers = _compile_servers(setup, host, names, secrets)
-
     outside = Variables(host, folder)
     config = _expand(replace(setup.config, servers={}, agents=None), Config, (), document, outside)
+    tokens = {environ.get("MCPGW_TOKEN", ""), config.http.metrics_token or "", *config.http.tokens.values()} - {""}
+    secrets = [*tokens, *url_secrets(config.jobs.store)]
+    servers = _compile_servers(setup, host, names, secrets, tokens)
+
     agents = setup.config.agents
     if agents:
         agents = _expand(agents, dict[str, Agent], ("agents",), rules, outside)
@@ -45,6 +46,10 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
         checker.check_names(("servers", name, "include_tools"), server.include_tools or ())
         checker.check_names(("servers", name, "exclude_tools"), server.exclude_tools)
     _check_tokens(config.http.tokens, agents, document)
+    if (token := config.http.metrics_token) is not None:
+        shared = "an agent has the same token; give this its own" if token in config.http.tokens.values() else None
+        if flaw := token_flaw(token) or shared:
+            document.error(("http", "metrics_token"), flaw)
     _check_sections(config, setup)
     setup.raise_errors()
 
@@ -59,7 +64,6 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
         audit = replace(audit, path=host.path(audit.path, folder))
     if isinstance(search.semantic, Semantic) and search.semantic.model.startswith((".", "~")):
         search = replace(search, semantic=replace(search.semantic, model=host.path(search.semantic.model, folder)))
-    secrets += [*config.http.tokens.values(), *url_secrets(config.jobs.store)]
     return Plan(
         servers=servers,
         agents=None if agents is None else {name: compile_policy(name, agent) for name, agent in agents.items()},
@@ -82,17 +86,20 @@ def compile_plan(setup: Setup, host: Host) -> Plan:
     )
 
 
-def _compile_servers(setup: Setup, host: Host, names: list[str], secrets: list[str]) -> dict[str, ServerPlan]:
+def _compile_servers(
+    setup: Setup, host: Host, names: list[str], secrets: list[str], tokens: set[str]
+) -> dict[str, ServerPlan]:
     document = setup.document
     strategy = host.environ.get("GATEWAY_INIT_STRATEGY", "").lower()
     if strategy not in ("", "eager", "lazy"):
         raise ConfigError("GATEWAY_INIT_STRATEGY must be `eager` or `lazy`")
     base = base_environment(host.environ, document.path)
     secrets += [part for value in base.values() if "@" in value for part in url_secrets(value)[:3]]  # a proxy's login
+    heritable = {name: value for name, value in host.environ.items() if value not in tokens}
     servers = {}
     for name, server in setup.config.servers.items():
         if server.enabled:
-            compiler = ServerCompiler(name, server, document, host)
+            compiler = ServerCompiler(name, server, document, host, heritable)
             plan = compiler.compile(base, strategy == "eager", setup.refusals.get(name))
             if isinstance(plan.endpoint, Local) and starts_gateway_on(document.path, plan.endpoint):
                 document.warn(("servers", name), "skipped, since it starts mcpgw on this same config")

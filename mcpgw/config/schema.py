@@ -145,6 +145,7 @@ class Http(Section, frozen=True):
     """Serving over HTTP."""
 
     tokens: Annotated[dict[str, str], doc("A bearer token for each agent. It pins that agent.")] = {}
+    metrics_token: Annotated[str | None, doc("A bearer token that reads all of /metrics, and nothing else.")] = None
     allowed_hosts: Annotated[Globs, doc("Host headers accepted besides loopback.")] = ()
     allowed_origins: Annotated[Globs, doc("Origin headers accepted besides loopback.")] = ()
     max_sessions: Annotated[Count, doc("Sessions that one token may hold.")] = 1000

@@ -34,8 +34,10 @@ _SCRIPTS = (".py", ".js", ".cjs", ".mjs", ".ts", ".sh", ".rb", ".jar")
 
 
 class ServerCompiler:
-    def __init__(self, name: str, server: Server, document: Document, host: Host) -> None:
+    def __init__(self, name: str, server: Server, document: Document, host: Host, heritable: dict[str, str]) -> None:
+        """`heritable` is the environment without clients' tokens, with which a server could act as any agent."""
         self._name, self._server, self._document, self._host = name, server, document, host
+        self._heritable = heritable
         self._folder = os.path.dirname(document.path)
         self.variables = Variables(host, self._folder)
         self.secrets = self.variables.values
@@ -143,7 +145,7 @@ class ServerCompiler:
         self.secrets += [*argv[1:], *defined.values()]
         if server.inherit_env is True:
             self.secrets += [value for name, value in host.environ.items() if sounds_secret(name)]
-            base = {**host.environ, **base}
+            base = self._heritable | base
         if not program and not self.variables.failures:
             self.variables.failures.append("its command is empty")
         if "\0" in "".join((*argv, cwd, *defined, *defined.values())):
@@ -183,7 +185,7 @@ class ServerCompiler:
         patterns = self._server.inherit_env
         if isinstance(patterns, bool):
             return {}
-        environ = self._host.environ
+        environ = self._heritable
         names = [name for name in environ if any(fnmatchcase(name, pattern) for pattern in patterns)]
         self.variables.names += [*filter(str.isidentifier, patterns), *names]
         return {name: environ[name] for name in names}

@@ -26,7 +26,8 @@ Lot = dict[str, "Parked"]  # by state; any other state is a modern server's own
 
 class Parked:
     def __init__(self, exchange: "Exchange") -> None:
-        self._exchange, self._lot = exchange, exchange.session.service.lot
+        self._exchange, self.session, self._lot = exchange, exchange.session, exchange.session.service.lot
+        self._state = ""
         self._cancel = exchange.request.on_cancel
         self._binding = _binding(exchange)
         self._keys = map(str, count(1))
@@ -35,37 +36,28 @@ class Parked:
         self._expiry: asyncio.TimerHandle | None = None
 
     async def ask(self, method: str, params: dict[str, Any]) -> Result:
-        key, answer = next(self._keys), asyncio.get_running_loop().create_future()
+        key, answer = next(self._keys), asyncio.Future[Result]()
         self._questions[key] = {"method": method, "params": params}, answer
         self._park()
         try:
-            result: Result = await answer
+            return await answer
         finally:
             self._questions.pop(key, None)
-        return result
 
     def keep(self, ending: Callable[[], None]) -> None:
         """The call has ended while the client was away."""
         self._ending = ending
 
-    def _park(self) -> None:
-        request = self._exchange.request
-        if request.open:
-            state = os.urandom(16).hex()
-            self._lot[state] = self
-            self._expiry = asyncio.get_running_loop().call_later(EXPIRY, self._expire, state)
-            asked = {key: question for key, (question, _) in self._questions.items()}
-            result = {"resultType": "input_required", "inputRequests": asked, "requestState": state}
-            request.reply(eras.for_client(result, request.method, eras.MODERN))
-
-    def _expire(self, state: str) -> None:
-        del self._lot[state]
+    def abandon(self) -> None:
+        self._leave()
         if self._cancel:
             self._cancel()
 
-    def _resume(self, retry: "Exchange", answers: dict[str, Raw]) -> None:
-        if self._expiry:
-            self._expiry.cancel()
+    def resume(self, retry: "Exchange", answers: dict[str, Raw]) -> None:
+        """A state serves once, and only for the agent and the request that it was given for."""
+        if self._binding != _binding(retry):
+            raise RpcError(INVALID_PARAMS, "this requestState belongs to another request")
+        self._leave()
         self._exchange.request, self._exchange.progress_token = retry.request, retry.progress_token
         retry.request.on_cancel = self._cancel
         for key in answers.keys() & self._questions.keys():
@@ -76,13 +68,20 @@ class Parked:
         elif self._questions:
             self._park()
 
+    def _park(self) -> None:
+        request = self._exchange.request
+        if request.open:
+            state = self._state = os.urandom(16).hex()
+            self._lot[state] = self
+            self._expiry = asyncio.get_running_loop().call_later(EXPIRY, self.abandon)
+            asked = {key: question for key, (question, _) in self._questions.items()}
+            result = {"resultType": "input_required", "inputRequests": asked, "requestState": state}
+            request.reply(eras.for_client(result, request.method, eras.MODERN))
 
-def resume(retry: "Exchange", state: str, answers: dict[str, Raw]) -> None:
-    """A state serves once, and only for the agent and the request that it was given for."""
-    lot = retry.session.service.lot
-    if lot[state]._binding != _binding(retry):
-        raise RpcError(INVALID_PARAMS, "this requestState belongs to another request")
-    lot.pop(state)._resume(retry, answers)
+    def _leave(self) -> None:
+        del self._lot[self._state]
+        if self._expiry:
+            self._expiry.cancel()
 
 
 def _binding(exchange: "Exchange") -> object:

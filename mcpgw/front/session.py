@@ -7,7 +7,7 @@ from msgspec import DecodeError, Raw, Struct, field
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from mcpgw.front import methods, parking
+from mcpgw.front import methods
 from mcpgw.front.exchange import Exchange
 from mcpgw.front.service import Service
 from mcpgw.front.watch import Watch
@@ -65,8 +65,8 @@ class Session:
         version, method = exchange.caller.version, request.method
         if not version and method not in self.openers:
             raise RpcError(INVALID_PARAMS, self.how_to_open)
-        if params.requestState and params.requestState in self.service.lot:
-            return parking.resume(exchange, params.requestState, params.inputResponses or {})
+        if params.requestState and (parked := self.service.lot.get(params.requestState)):
+            return parked.resume(exchange, params.inputResponses or {})
         if method == "tools/call":
             if params.name is None:
                 raise RpcError(INVALID_PARAMS, "tools/call needs a name")

@@ -30,27 +30,34 @@ class Holder(NamedTuple):
 
 class Access:
     def __init__(self, http: Http, host: str, agent: str | None, no_auth: bool) -> None:
-        """A gateway that starts with `http.tokens` has no owner, so a reload that drops them all lets nobody in."""
         self._own_names = {"localhost", "127.0.0.1", "[::1]", f"[{host}]" if ":" in host else host.lower()}
         self._owner = None if http.tokens else Holder(b"" if no_auth else _digest(_owners_token()), agent)
         self.apply(http)
 
     def apply(self, http: Http) -> None:
         self.http = http
-        holders: list[Holder | None] = [Holder(_digest(token), agent) for agent, token in http.tokens.items()]
-        self._holders = {holder.digest: holder for holder in holders or [self._owner] if holder}
+        if http.tokens:
+            self._owner = None  # for good: a reload that drops the last token must not open another door
+        holders = [self._owner] if self._owner else [Holder(_digest(t), agent) for agent, t in http.tokens.items()]
+        self._holders = {holder.digest: holder for holder in holders}
 
     def admits(self, holder: Holder) -> bool:
         return self._holders.get(holder.digest) == holder
 
     def holder(self, authorization: str) -> Holder:
-        scheme, _, token = authorization.partition(" ")
-        digest = _digest(token.strip()) if scheme.lower() == "bearer" else b""
+        digest = _presented(authorization)
         if holder := self._holders.get(digest) or self._holders.get(b""):
             return holder
         if digest:
             raise Refusal(401, "this token is not valid", www_authenticate='Bearer error="invalid_token"')
         raise Refusal(401, "send the header `Authorization: Bearer TOKEN`", www_authenticate="Bearer")
+
+    def metrics_reader(self, authorization: str) -> str | None:
+        """The one agent whose figures this token may read, or None for all."""
+        if self.http.metrics_token and _presented(authorization) == _digest(self.http.metrics_token):
+            return None
+        holder = self.holder(authorization)
+        return None if holder == self._owner else holder.agent
 
     def check_host(self, host: str) -> None:
         name = _name_in(host := host.lower())
@@ -80,6 +87,11 @@ def _name_in(authority: str) -> str:
 
 def _listed(globs: Globs, *spellings: str) -> bool:
     return any(matches(spelling, glob.lower().removesuffix("/")) for glob in globs for spelling in spellings)
+
+
+def _presented(authorization: str) -> bytes:
+    scheme, _, token = authorization.partition(" ")
+    return _digest(token.strip()) if scheme.lower() == "bearer" else b""
 
 
 def _digest(token: str) -> bytes:

@@ -1,15 +1,15 @@
 """The ASGI app: routes, and which era serves a request."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from mcpgw.front.http import request
 from mcpgw.front.http.access import Access, Holder
 from mcpgw.front.http.response import Receive, Refusal, Response, Send
-from mcpgw.front.http.sessions import Lasting, Sessions, Stateless, cut_off
+from mcpgw.front.http.sessions import Lasting, Sessions, Stateless, cut_off, unsupported
 from mcpgw.front.service import Service
 from mcpgw.protocol import eras, headers, wire
-from mcpgw.protocol.errors import UNSUPPORTED_VERSION, GatewayError
+from mcpgw.protocol.errors import GatewayError
 
 ENDPOINTS = {name: f"/{name}" for name in ("mcp", "health", "ready", "metrics")}
 REVOKED = "this token is no longer valid"
@@ -52,10 +52,10 @@ class App:
         if method not in ("GET", "HEAD"):
             raise Refusal(405, "this takes only GET; MCP is served at /mcp", allow="GET, HEAD")
         if path == "/metrics":
-            self.access.holder(sent.get("authorization", ""))
+            reader = self.access.metrics_reader(sent.get("authorization", ""))
             from mcpgw.front.http import prometheus
 
-            return await response.whole(200, *prometheus.exposition(self))
+            return await response.whole(200, *prometheus.exposition(self, reader))
         if not path:
             return await response.whole(200, wire.encode(eras.IMPLEMENTATION | {"endpoints": ENDPOINTS}))
         status = self._readiness() if path == "/ready" else "ok"
@@ -64,10 +64,9 @@ class App:
     async def _mcp(self, method: str, holder: Holder, sent: dict[str, str], response: Response) -> None:
         version, id = sent.get(headers.VERSION, eras.LEGACY[0]), sent.get(headers.SESSION)
         if id is None and version not in eras.LEGACY:
-            version = eras.MODERN  # whatever it is, the body must say the same, and the error names what we speak
+            version = eras.MODERN  # an unknown one is refused once the request is read, so that the error has its id
         elif version not in eras.SUPPORTED:
-            why = f"unsupported {headers.VERSION}; use one of {', '.join(eras.SUPPORTED)}"
-            raise Refusal(400, why, UNSUPPORTED_VERSION)
+            raise Refusal(400, unsupported(version))
         if method == "POST":
             request.require_accept(sent, "application/json", "text/event-stream")
             body = await request.body(sent, response.receive, self.gateway.plan.limits.message_mb)
@@ -128,6 +127,9 @@ class App:
             for session in self.responses.values():
                 if not self.access.admits(session.holder):
                     cut_off(session, REVOKED)
+            for parked in list(self.service.lot.values()):
+                if not self.access.admits(cast(Stateless, parked.session).holder):
+                    parked.abandon()
 
 
 def _cors(method: str, sent: dict[str, str]) -> list[tuple[bytes, bytes]]:

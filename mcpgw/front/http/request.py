@@ -9,7 +9,7 @@ from msgspec import DecodeError
 
 from mcpgw.front.http.response import Receive, Refusal
 from mcpgw.protocol import wire
-from mcpgw.protocol.errors import PARSE_ERROR
+from mcpgw.protocol.errors import PARSE_ERROR, RpcError
 
 BATCH_ITEMS, BATCH_MB = 1000, 1  # a batch is handled at one go, while other clients wait
 
@@ -59,7 +59,7 @@ async def body(sent: dict[str, str], receive: Receive, megabytes: int) -> bytes:
 
 def _checked(data: bytes) -> bytes:
     if not data or data.isspace():
-        raise Refusal(400, "the body is empty", PARSE_ERROR)
+        raise Refusal(400, RpcError(PARSE_ERROR, "the body is empty"))
     if _ARRAY.match(data):
         with suppress(DecodeError, RecursionError):  # the peer says what is wrong with it
             if len(data) > BATCH_MB << 20 or len(wire.items(data)) > BATCH_ITEMS:

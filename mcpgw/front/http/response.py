@@ -24,8 +24,9 @@ _EVENTS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cach
 class Refusal(Exception):
     """A request that gets no further than HTTP."""
 
-    def __init__(self, status: int, why: str, code: int = INVALID_REQUEST, **headers: str) -> None:
-        self.status, self.body = status, wire.encode(error_reply(None, RpcError(code, why)))
+    def __init__(self, status: int, why: str | RpcError, **headers: str) -> None:
+        error = why if isinstance(why, RpcError) else RpcError(INVALID_REQUEST, why)
+        self.status, self.body = status, wire.encode(error_reply(None, error))
         self.headers = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
 
 

@@ -45,7 +45,11 @@ class Stateless(Session):
     def on_request(self, request: Request) -> None:
         if request.channel is not self._response:
             raise RpcError(INVALID_REQUEST, f"revision {eras.MODERN} has no batches")
-        super().on_request(request)
+        try:
+            super().on_request(request)
+        except RpcError as error:  # a revision that we do not know need not have the params that we expect
+            version = self._sent[headers.VERSION]
+            raise (unsupported(version) if version != eras.MODERN and error.code == INVALID_PARAMS else error) from None
 
     def read_meta(self, exchange: Exchange, params: Params, meta: dict[str, Raw]) -> None:
         if eras.VERSION not in meta:
@@ -178,6 +182,11 @@ def cut_off(session: Session, why: str) -> None:
         if cancel:
             cancel()
     session.close()
+
+
+def unsupported(version: str) -> RpcError:
+    data = {"supported": eras.SUPPORTED, "requested": version}
+    return RpcError(UNSUPPORTED_VERSION, f"unsupported {headers.VERSION}; use one of {', '.join(eras.SUPPORTED)}", data)
 
 
 def _other_version() -> RpcError:
