@@ -124,6 +124,23 @@ def test_an_agent_with_only_some_tools_gets_no_resources_or_prompts(start):
     assert refused(client, "prompts/get", name="mock__greet") == "DENIED_BY_POLICY"
 
 
+def test_only_granted_resources_show_in_a_folder_or_in_an_error(home):
+    agents = {"a": {"allow": ALL | {"resources": {"mock": ["file:///", "file:///notes/*"]}}}}
+    home.configure({"mock": home.mock(resources=[NOTE, SECRET])}, agents=agents)
+    client = home.start("--agent", "a")
+    folder = client.result("resources/read", {"uri": outer("file:///")})["contents"]
+    assert [part["uri"] for part in folder] == [outer(NOTE)]
+
+    stranger = home.start("--agent", "a")  # it has called no server, so only the listing could lead to one
+    assert {refused(stranger, "resources/read", uri=uri) for uri in (SECRET, SECRET + "2")} == {"DENIED_BY_POLICY"}
+
+
+def test_an_unknown_server_is_named_as_such(home):
+    client = home.start()
+    for method, params in [("resources/read", {"uri": "mcpgw://mok/x"}), ("prompts/get", {"name": "mok__greet"})]:
+        assert client.request(method, params)["error"]["message"] == "there is no server named 'mok'. Servers: mock."
+
+
 def test_a_subscription_outlasts_a_restart_and_ends_upstream(home, start):
     client = start()
     _, stop = watch(client, outer(NOTE))
@@ -193,3 +210,13 @@ def test_many_subscriptions_share_requests_and_too_many_are_refused(home):
     assert (
         "1000" in home.start(era=MODERN).request("subscriptions/listen", {"notifications": wanted})["error"]["message"]
     )
+
+
+def test_the_limit_on_subscriptions_holds_when_they_come_at_once(home):
+    home.configure({"mock": home.mock(resources=[])})
+    client = home.start()
+    ids = [client.begin("resources/subscribe", {"uri": outer(f"file:///{n}")}) for n in range(1010)]
+    granted = [n for n, id in enumerate(ids) if "result" in client.reply(id)]
+    assert len(granted) == 1000
+    assert "result" in client.request("resources/subscribe", {"uri": outer(f"file:///{granted[0]}")})
+    eventually(lambda: len(watched_upstream(home)) == 1000)

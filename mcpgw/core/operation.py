@@ -3,7 +3,6 @@
 identity --> policy --> upstream --> audit
 """
 
-import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
@@ -21,9 +20,9 @@ from mcpgw.core.arguments import Arguments
 from mcpgw.core.audit import Entry, public_uri
 from mcpgw.core.view import View
 from mcpgw.protocol import eras, wire
-from mcpgw.protocol.errors import INTERNAL_ERROR, Failure, GatewayError, RpcError
+from mcpgw.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, Failure, GatewayError, RpcError
 from mcpgw.protocol.wire import Result
-from mcpgw.upstream.call import Call, Caller, Refused
+from mcpgw.upstream.call import Call, Refused
 from mcpgw.upstream.instance import Instance
 from mcpgw.upstream.loop import spawn
 
@@ -214,6 +213,8 @@ class Operation(Call, kw_only=True):
         # Policy comes before existence, so that a denial tells nothing of what is there.
         final = tool is not None or self.fresh or server not in view.plan.servers
         self.require(view.verdict(server, self.kind, name, by_name=not final))
+        if server not in view.plan.servers and self.kind != "tools":
+            raise RpcError(INVALID_PARAMS, view.no_server(server).message)
         if server not in view.plan.servers or (final and tool is None and self.kind == "tools"):
             raise self._not_found()
         route = Route(gateway.pool.instance(server, view.owner), self.rule, tool, limits)
@@ -275,34 +276,6 @@ class Operation(Call, kw_only=True):
             return error
         upstream = {"code": error.code} | ({} if error.data is None else {"data": error.data})
         return GatewayError("UPSTREAM_ERROR", f"server {self.server!r} says: {error.message}", upstream=upstream)
-
-
-class Awaited:
-    """A requester for code that can simply wait: a command, or the gateway itself."""
-
-    def __init__(self, caller: Caller) -> None:
-        self.caller = caller
-        self._future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-
-    async def result(self, operation: Operation) -> Result:
-        try:
-            return await self._future
-        finally:
-            operation.cancel()
-
-    def done(self, result: Result) -> None:
-        if not self._future.done():
-            self._future.set_result(result)
-
-    def fail(self, failure: Failure) -> None:
-        if not self._future.done():
-            self._future.set_exception(failure)
-
-    def notify(self, method: str, params: dict[str, Any]) -> None:
-        pass
-
-    async def ask(self, method: str, params: dict[str, Any]) -> Result:
-        raise RpcError(INTERNAL_ERROR, "there is no client to ask")
 
 
 class _Flag(Struct, gc=False):

@@ -9,9 +9,10 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from mcpgw.core.operation import Awaited, Outcome
+from mcpgw.core.awaited import Awaited
+from mcpgw.core.operation import Outcome
 from mcpgw.front.exchange import Exchange
-from mcpgw.front.watch import Watch, require_room
+from mcpgw.front.watch import MOST, Watch, too_many
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import INVALID_PARAMS, GatewayError, RpcError
 from mcpgw.surfaces import completion, lists, prompts, resources
@@ -109,12 +110,16 @@ def unsubscribe(exchange: Exchange, params: Params) -> None:
 
 def listen(exchange: Exchange, params: Params) -> None:
     request, wanted = exchange.request, wire.decode(params.get("notifications", b"null"), _FILTER)
-    require_room(len(wanted.resourceSubscriptions))
+    if len(wanted.resourceSubscriptions) > MOST:
+        raise too_many()
     tag = {"_meta": {eras.SUBSCRIPTION: request.id}}
     held: list[tuple[str, dict[str, Any]]] | None = []  # nothing may come before the acknowledgement
 
     def send(method: str, params: dict[str, Any]) -> None:
-        request.notify(method, params | tag) if held is None else held.append((method, params))
+        if held is None:
+            request.notify(method, params | tag)
+        else:
+            held.append((method, params))
 
     async def granted(uri: str) -> bool:
         awaited = Awaited(exchange.caller)

@@ -30,9 +30,11 @@ class Watch:
 
         def keep(undo: Callable[[], None]) -> None:
             self.unsubscribe(uri)  # an earlier subscription to it
+            if len(self._undo) >= MOST:  # judged only now, since many may be on their way at once
+                undo()
+                raise too_many()
             self._undo[str(uri)] = undo
 
-        require_room(len(self._undo) + 1)
         return self._gateway.operation(requester, "resources/subscribe").run(resources.subscribe, uri, tell, keep)
 
     def unsubscribe(self, uri: object) -> None:
@@ -56,6 +58,5 @@ class Watch:
             self._send(f"notifications/{kind}/list_changed", {})
 
 
-def require_room(subscriptions: int) -> None:
-    if subscriptions > MOST:
-        raise RpcError(INVALID_PARAMS, f"LIMIT_EXCEEDED: a client may subscribe to {MOST} resources at once")
+def too_many() -> RpcError:
+    return RpcError(INVALID_PARAMS, f"LIMIT_EXCEEDED: a client may subscribe to {MOST} resources at once")

@@ -6,8 +6,7 @@ from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from msgspec import DecodeError, Raw
-from msgspec.json import Decoder
+from msgspec import DecodeError
 
 from mcpgw.core.operation import Operation, Outcome
 from mcpgw.core.view import View
@@ -16,7 +15,6 @@ from mcpgw.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, RpcError
 from mcpgw.protocol.wire import Result
 
 SCHEME = "mcpgw://"
-_ITEMS = Decoder(list[Raw])
 
 
 def listed(view: View, field: Literal["resources", "templates"]) -> list[dict[str, Any]]:
@@ -79,8 +77,13 @@ async def aim(op: Operation, uri: object) -> str:
 def _holder(op: Operation, uri: str) -> str:
     """Whose URI this is. Results pass unchanged, so the links in them come back without a prefix."""
     view = op.view
-    able = {name: view.listings[name] for name in view.servers if name in view.listings}
-    able = {name: listing for name, listing in able.items() if "resources" in listing.capabilities}
+    offering = [
+        name for name in view.servers if name in view.listings and "resources" in view.listings[name].capabilities
+    ]
+    # Policy comes before existence: a denied URI must fare the same whether or not it is listed.
+    able = {name: view.listings[name] for name in offering if view.verdict(name, "resources", uri).allowed}
+    if offering and not able:
+        return offering[0]
     exact = [name for name, listing in able.items() if uri in listing.resources or uri in listing.templates]
     names = exact or [name for name, listing in able.items() if any(_fits(uri, t) for t in listing.templates)]
     bare = [name for name in names or able if not view.servers[name].prefix]
@@ -116,16 +119,16 @@ def _prefix(server: str) -> str:
 
 
 def _as_seen(view: View, server: str, prefix: str, result: Result) -> Result:
-    """Reading one resource, such as a folder, may give others. Those that a rule denies are left out."""
+    """Reading one resource, such as a folder, may give others. Those that the agent may not read are left out."""
     fields = wire.members(result)
     try:
-        contents = list(map(wire.members, wire.decode(fields["contents"], _ITEMS)))
+        contents = list(map(wire.members, wire.items(fields["contents"])))
     except (KeyError, DecodeError):
         return result
-    seen, denials = [], {rule.path for policy in view.policies for rule in policy.deny}
+    seen = []
     for part in contents:
         if not isinstance(uri := wire.plain(part.get("uri")), str):
             seen.append(part)
-        elif view.verdict(server, "resources", uri).rule.rpartition("[")[0] not in denials:
+        elif view.verdict(server, "resources", uri).allowed:
             seen.append(part | {"uri": prefix + uri})
     return fields | {"contents": seen}
