@@ -11,8 +11,8 @@ from msgspec import Raw
 from mcpgw.cli.common import require_agent, source_of
 from mcpgw.cli.logs import log_to_stderr
 from mcpgw.config.plan import Plan
+from mcpgw.core.awaited import Awaited
 from mcpgw.core.gateway import Gateway
-from mcpgw.core.operation import Awaited
 from mcpgw.protocol import wire
 from mcpgw.protocol.errors import GatewayError, RpcError
 from mcpgw.surfaces import tools

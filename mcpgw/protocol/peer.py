@@ -6,7 +6,6 @@ Each request, in either direction, ends exactly once: with a reply, a failure or
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -14,7 +13,8 @@ from typing import Any, Protocol
 from msgspec import UNSET, DecodeError, Raw, Struct, ValidationError
 from msgspec.json import Decoder
 
-from mcpgw.protocol import wire
+from mcpgw.protocol import salvage, wire
+from mcpgw.protocol.batch import Batch
 from mcpgw.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -31,11 +31,6 @@ log = logging.getLogger("mcpgw")
 CANCELLED = "notifications/cancelled"
 OVERSIZE = "the message is larger than limits.message_mb; send or ask for less, or raise that limit"
 TOO_DEEP = GatewayError("LIMIT_EXCEEDED", "the message nests too deep")
-_ID = rb'"id"\s*:\s*(-?\d{1,30}|"[^"\\]{0,200}")\s*'
-_OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*'
-_LEADING_ID = rb"\s*\{\s*(?:%b,\s*)*%b[,}]" % (_OTHER, _ID)
-_TRAILING_ID = rb"%b(?:,\s*%b)*\}\s*$" % (_ID, _OTHER)
-_ENVELOPE = rb'\{\s*(?:%b,\s*)?"(?:jsonrpc|result|error)"' % _ID
 
 
 class Channel(Protocol):
@@ -234,40 +229,28 @@ class Peer:
         if self._on_noise and b"{" not in frame:
             self._on_noise(frame)
             return False
-        if frame.startswith(b"[") and not isinstance(channel, _Batch):
+        if frame.startswith(b"[") and not isinstance(channel, Batch):
             with suppress(DecodeError, RecursionError):
                 if items := wire.items(frame):
-                    return _Batch(channel).run(self, items, parent)
+                    return Batch(channel).run(self, items, parent)
         if isinstance(error, RecursionError):
             return self._refuse(frame, INVALID_REQUEST, TOO_DEEP, channel, parent)
-        if self._on_noise and (start := re.search(_ENVELOPE, frame)):
-            # A reply may follow a banner on its line, or hold NaN or bad UTF-8.
-            with suppress(DecodeError, RecursionError):
-                mended = wire.without_nan(frame[start.start() :].decode(errors="replace").encode())
-                message = wire.decode(mended, wire.MESSAGE)
-                if start.start() == 0 or message.method is None:
-                    return self._dispatch(message, channel, parent)
+        if self._on_noise and (message := salvage.mended(frame)):
+            return self._dispatch(message, channel, parent)
         code = INVALID_REQUEST if isinstance(error, ValidationError) else PARSE_ERROR
         return self._refuse(frame, code, RpcError(code, f"not a JSON-RPC 2.0 message: {error}"), channel, parent)
 
     def _refuse(self, frame: bytes, code: int, failure: Failure, channel: Channel, parent: Id | None) -> bool:
         """Fail the one request that an unusable frame belongs to, in whichever direction."""
-        head, id = bytes(frame[:512]), None
-        if found := re.match(_LEADING_ID, head) or re.search(_TRAILING_ID, frame[-512:]):
-            with suppress(DecodeError, UnicodeDecodeError):
-                id = wire.ANY.decode(found[1])
-        kind = re.search(rb'"(method|result|error)"\s*:', head)
-        is_reply = kind[1] != b"method" if kind else bool(self._on_noise)
-        tagged = b'"jsonrpc"' in head or b'"jsonrpc"' in frame[-512:]  # a log line may begin {"error": too
-        if is_reply and re.match(_ENVELOPE, head) and (tagged or id is not None):
-            self._lost(failure, parent) if id is None else self.fail(id, failure)
-        elif self._on_noise and (id is None or b'"jsonrpc"' not in head):
-            self._on_noise(frame)
-        else:
+        left = salvage.remains(frame, from_server=bool(self._on_noise))
+        if left.is_request:
             why = failure.message if isinstance(failure, RpcError) else f"{failure.code}: {failure.message}"
-            channel.send(error_reply(id, RpcError(code, why)))
-            return True
-        return False
+            channel.send(error_reply(left.id, RpcError(code, why)))
+        elif left.is_reply:
+            self._lost(failure, parent) if left.id is None else self.fail(left.id, failure)
+        elif self._on_noise:
+            self._on_noise(frame)
+        return left.is_request
 
     def _lost(self, failure: Failure, parent: Id | None) -> None:
         """A reply came without a readable id. It was for `parent`, or else whichever request is left unanswered."""
@@ -328,33 +311,3 @@ class _Awaited(Struct):
     def on_error(self, failure: Failure) -> None:
         if not self.future.done():
             self.future.set_exception(failure)
-
-
-class _Batch:
-    """Gathers the replies to an array of requests, which revision 2025-03-26 allows, into one array."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._replies: list[Outgoing] = []
-        self._owed = 0
-
-    def run(self, peer: Peer, items: list[Raw], parent: Id | None) -> bool:
-        answered = sum(peer.receive(bytes(item), self, parent) for item in items)
-        if answered:
-            self._settle(answered)
-        return bool(answered)
-
-    def send(self, message: Outgoing | list[Outgoing]) -> None:
-        if isinstance(message, Outgoing) and message.method is None:
-            self._replies.append(message)
-            self._settle(-1)
-        else:
-            self._channel.send(message)
-
-    def skip(self) -> None:
-        self._settle(-1)
-
-    def _settle(self, change: int) -> None:
-        self._owed += change  # negative until `run` has counted the requests
-        if self._owed == 0:
-            self._channel.send(self._replies) if self._replies else self._channel.skip()
