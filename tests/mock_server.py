@@ -229,7 +229,7 @@ def result_of(request):
             return {"contents": [{"uri": params["uri"], "text": f"text of {params['uri']}"}]}
         case "completion/complete":
             words = params.get("argument", {}).get("value", "").split()
-            return {"completion": {"values": words or [params["ref"].get("name") or params["ref"]["uri"]]}}
+            return {"completion": {"values": words or [params["ref"].get("name") or params["ref"]["uri"]], "total": 50}}
         case "resources/subscribe" | "resources/unsubscribe" if not MODERN:
             (subscribed.add if method == "resources/subscribe" else subscribed.discard)(params["uri"])
             return {}

@@ -164,10 +164,11 @@ def test_waiting_lines_are_written_at_the_exit_or_counted(home, mended):
 def test_a_full_backlog_costs_no_line_once_the_log_can_be_written(tmp_path, monkeypatch, caplog):
     from mcpgw.config.schema import Audit
     from mcpgw.core import audit
+    from mcpgw.core.metrics import Metrics, Series
 
     monkeypatch.setattr(audit, "_BACKLOG", 5)
     (path := tmp_path / "log").mkdir()
-    log = audit.AuditLog(Audit(path=str(path)), audit.Metrics())
+    log = audit.AuditLog(Audit(path=str(path)), Metrics(Series))
     log._write(b"1\n2\n3\n4\n")
     path.rmdir()
     log._write(b"5\n")

@@ -113,6 +113,7 @@ def test_what_is_denied_is_neither_shown_nor_reached(home, start):
 
     template = {"type": "ref/resource", "uri": outer("file:///{+path}")}
     assert complete(client, template, "notes/a secret/b")["values"] == ["notes/a"]
+    assert "total" not in complete(client, template, "notes/a")
     folder = client.result("resources/read", {"uri": outer("file:///")})["contents"]
     assert [part["uri"] for part in folder] == [outer(NOTE)]
 

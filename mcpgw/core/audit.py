@@ -76,7 +76,7 @@ class AuditLog:
 
     def record(self, entry: Entry, agent: str | None) -> None:
         """The line is written before the answer is, at the end of this turn of the loop."""
-        self._metrics.add(agent, entry.operation, entry.outcome, entry.duration_ms)
+        self._metrics[agent, entry.operation].add(entry.outcome, entry.duration_ms)
         if not self._entries:
             turn.at_end(self._flush, first=True)
         self._entries.append(entry)

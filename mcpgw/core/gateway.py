@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mcpgw.catalog.catalog import Catalog
 from mcpgw.config.plan import Plan
 from mcpgw.core.audit import AuditLog
-from mcpgw.core.metrics import Metrics
+from mcpgw.core.metrics import Metrics, Series
 from mcpgw.core.operation import Operation
 from mcpgw.core.rates import Rates
 from mcpgw.core.view import View
@@ -25,7 +25,7 @@ class Gateway:
         self.plan = plan
         self.catalog = Catalog(plan, self._changed)
         self.pool = self.catalog.pool
-        self.metrics = Metrics()
+        self.metrics = Metrics(Series)
         self.audit = AuditLog(plan.audit, self.metrics)
         self.rates = Rates()
         self.reloads: Callable[[], dict[str, Any]] = dict

@@ -1,6 +1,6 @@
 """Counts and latencies, in memory that does not grow with the number of calls."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from math import exp, log
 from typing import Any
 
@@ -12,7 +12,7 @@ class Series:
     def __init__(self) -> None:
         self.errors = 0
         self.total_ms = 0.0
-        self._buckets: Counter[int] = Counter()
+        self._buckets: defaultdict[int, int] = defaultdict(int)
 
     def add(self, outcome: str, ms: float) -> None:
         self._buckets[int(log(ms * 1000 + 1) * _STEPS)] += 1
@@ -22,7 +22,7 @@ class Series:
 
     @property
     def count(self) -> int:
-        return self._buckets.total()
+        return sum(self._buckets.values())
 
     def within(self, ms: float) -> int:
         return sum(count for bucket, count in self._buckets.items() if bucket + 0.5 <= log(ms * 1000 + 1) * _STEPS)
@@ -40,11 +40,5 @@ class Series:
         return {"count": self.count, "errors": self.errors, **latency}
 
 
-class Metrics:
-    """By agent and operation. Both are the config's names or ours, never a caller's."""
-
-    def __init__(self) -> None:
-        self.series: defaultdict[tuple[str | None, str], Series] = defaultdict(Series)
-
-    def add(self, agent: str | None, operation: str, outcome: str, ms: float) -> None:
-        self.series[agent, operation].add(outcome, ms)
+# By agent and operation. Both are the config's names or ours, never a caller's.
+Metrics = defaultdict[tuple[str | None, str], Series]

@@ -67,9 +67,11 @@ class Operation(Call, kw_only=True):
         """Take `step(self, *given)`, and see the operation through to its end, whatever happens."""
         try:
             outcome = step(self, *given)
-            if isinstance(outcome, dict | Raw):
+            if outcome is None:
+                return self
+            if isinstance(outcome, (dict, Raw)):
                 self.end(outcome, None)
-            elif outcome is not None:
+            else:
                 self.task = spawn(self._follow(outcome))
                 self.task.add_done_callback(lambda _: outcome.close())  # it may be cancelled before it begins
         except Exception as error:

@@ -22,7 +22,8 @@ async def complete(op: Operation, params: dict[str, Any]) -> Outcome:
     if listing and "completions" not in listing.capabilities and listing.version > "2024-11-05":
         return {"completion": {"values": []}}
     op.method, op.params = "completion/complete", {**params, "ref": {**ref, key: op.target}}
-    if key == "uri" and op.view.policies:
+    rules = (rule for policy in op.view.policies for rule in policy.allow + policy.deny)
+    if key == "uri" and any(rule.kind == "resources" for rule in rules):
         argument, context = wire.plain(params.get("argument")), wire.plain(params.get("context")) or {}
         known = context.get("arguments", {}) if isinstance(context, dict) else None
         if not (isinstance(argument, dict) and isinstance(argument.get("name"), str) and isinstance(known, dict)):
@@ -32,7 +33,7 @@ async def complete(op: Operation, params: dict[str, Any]) -> Outcome:
 
 
 def _without_denied(op: Operation, argument: str, known: dict[str, Any], result: Result) -> Result:
-    """A suggestion would show that a denied resource is there."""
+    """A suggestion would show that a denied resource is there, and so would their total."""
 
     def allowed(value: object) -> bool:
         given = known | {argument: value}
@@ -47,6 +48,4 @@ def _without_denied(op: Operation, argument: str, known: dict[str, Any], result:
     if not (isinstance(completion, dict) and isinstance(values := completion.get("values"), list)):
         return result
     kept = list(filter(allowed, values))
-    if len(kept) == len(values):
-        return result
     return fields | {"completion": {"values": kept, "hasMore": bool(completion.get("hasMore"))}}

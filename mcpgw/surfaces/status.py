@@ -20,7 +20,7 @@ def status(op: Operation, given: Given) -> Outcome:
         reloads["last_error"] = "the last reload failed; the gateway's log says why"
     metrics = [
         {"agent": agent, "operation": operation, **series.summary()}
-        for (agent, operation), series in gateway.metrics.series.items()
+        for (agent, operation), series in gateway.metrics.items()
         if agent == view.agent
     ]
     return wire.text_result(

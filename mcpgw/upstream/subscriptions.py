@@ -38,12 +38,13 @@ class Subscriptions:
         first = uri not in self.listeners
         self.listeners.setdefault(uri, set()).add(listener)
         try:
-            if first and not connection.modern:
+            if not connection.modern:  # each time: an earlier subscriber may yet be refused
                 await connection.ask("resources/subscribe", {"uri": uri})
-            elif first:
+                return
+            if first:
                 self._listen_soon()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._acknowledged.wait(), 5)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._acknowledged.wait(), 5)
         except BaseException:
             self.remove(uri, listener)
             raise

@@ -31,7 +31,7 @@ class _Gateway(Collector):
         app, labels = self._app, ["agent", "operation"]
         times = HistogramMetricFamily("mcpgw_operation_duration_seconds", "Finished operations.", labels=labels)
         errors = CounterMetricFamily("mcpgw_operation_errors", "Operations that failed or were denied.", labels=labels)
-        for (agent, operation), series in app.gateway.metrics.series.items():
+        for (agent, operation), series in app.gateway.metrics.items():
             if self._reader not in (None, agent):
                 continue
             buckets = [(f"{bound:g}", series.within(bound * 1000)) for bound in BOUNDS]
