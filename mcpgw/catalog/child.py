@@ -9,7 +9,15 @@ from msgspec import msgpack
 
 import mcpgw
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; __import__(sys.argv[1], fromlist=['main']).main()"
+# It lives briefly and someone is waiting, so it seldom collects garbage, and tidies nothing when it ends.
+_START = """
+import gc, os, sys
+gc.set_threshold(200_000)
+sys.path[:] = sys.argv[2:]
+__import__(sys.argv[1], fromlist=["main"]).main()
+sys.stdout.flush()
+os._exit(0)
+"""
 
 
 class Child:

@@ -40,8 +40,11 @@ async def connect(
         probe = probe and endpoint.transport != "sse"
     connection, seconds = Connection(instance, endpoint), instance.server.startup_timeout
     try:
-        with anyio.fail_after(seconds):
+        if isinstance(endpoint, Local):  # this cannot hang, and the process starts up while anyio loads
             await connection.transport.open()
+        with anyio.fail_after(seconds):
+            if isinstance(endpoint, Remote):
+                await connection.transport.open()
             try:
                 await _negotiate(connection, probe)
             except GatewayError:

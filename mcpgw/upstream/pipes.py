@@ -36,14 +36,13 @@ class Reader(asyncio.Protocol):
         self.transport = cast(asyncio.ReadTransport, transport)
 
     def data_received(self, data: bytes) -> None:
-        turn.reading = True
-        try:
-            self._feed(data) if len(data) <= _SLICE else self._take_share(data, 0)
-        finally:
-            turn.end()
+        if len(data) <= _SLICE:
+            return self._receive(data)
+        self._take_share(data, 0)
         if self._narrow and len(data) >= LARGE:
             self._narrow = False
             system.widen(self.transport.get_extra_info("pipe"))
+        return None
 
     def connection_lost(self, error: Exception | None) -> None:
         self.ended.set_result(None)
@@ -53,13 +52,20 @@ class Reader(asyncio.Protocol):
         if not self.transport.is_closing():
             self.transport.pause_reading() if held or self._behind else self.transport.resume_reading()
 
+    def _receive(self, lines: bytes) -> None:
+        turn.reading = True
+        try:
+            self._feed(lines)
+        finally:
+            turn.end()
+
     def _take_share(self, data: bytes, start: int) -> None:
         until = monotonic() + _SHARE
         try:
             while start < len(data):
                 lines = data[start : data.find(10, start + _SLICE) + 1 or None]
                 start += len(lines)
-                self._feed(lines)
+                self._receive(lines)  # what each slice causes is written at once, so the next process can begin
                 if monotonic() > until:
                     break
         finally:
