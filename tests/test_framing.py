@@ -60,7 +60,10 @@ def test_nesting_is_counted_outside_strings(value, limit):
 def test_messages_are_written_in_order_whatever_their_size(sizes):
     written = bytearray()
     write_lines(
-        [Outgoing(id, result=Raw(b'{"a":"%b"}' % (b"x" * size))) for id, size in enumerate(sizes)], written.extend
+        [Outgoing(id, result={"a": 1, "content": Raw(b'"%b"' % (b"x" * size))}) for id, size in enumerate(sizes)],
+        written.extend,
     )
-    expected = [{"jsonrpc": "2.0", "id": id, "result": {"a": "x" * size}} for id, size in enumerate(sizes)]
+    expected = [
+        {"jsonrpc": "2.0", "id": id, "result": {"a": 1, "content": "x" * size}} for id, size in enumerate(sizes)
+    ]
     assert [json.loads(line) for line in written.splitlines()] == expected

@@ -86,6 +86,7 @@ def test_older_clients_get_what_their_revision_can_carry(home):
     home.configure({"mock": home.mock(era="modern")})
     result = json.dumps({"content": BLOCKS[1:5], "structuredContent": [1, 2]})
     assert home.start().invoke("mock::raw", result=result)["structuredContent"] == {"result": [1, 2]}
+    assert home.start().invoke("mock::raw", result='{"content":[],"structuredContent":null}') == {"content": []}
     oldest = home.start(era="2024-11-05").invoke("mock::raw", result=result)
     assert [block["type"] for block in oldest["content"]] == ["image", "text", "resource", "text"]
     assert "file:///b" in oldest["content"][3]["text"]

@@ -271,13 +271,14 @@ def test_the_command_lists_and_says_when_nothing_fits(home):
 
 
 @pytest.mark.parametrize("agents", [None, {"default": {"allow": {"servers": ["*"]}}}])
-def test_the_list_and_the_instructions_keep_to_their_budgets(home, agents):
-    servers = {f"service-{number}": {"command": "$<UNSET>", "description": "word " * 99} for number in range(300)}
+@pytest.mark.parametrize("name", ["service-", "s", "xqz_"])
+def test_the_list_and_the_instructions_keep_to_their_budgets(home, agents, name):
+    servers = {f"{name}{number}": {"command": "$<UNSET>", "description": "word " * 99} for number in range(300)}
     home.configure(servers, **{"agents": agents} if agents else {})
     client = home.start()
     listed = json.dumps(list(client.tools().values()), separators=(",", ":"))
     for text in (listed, client.greeting["instructions"]):
-        assert "service, verb, object" in text[:512] and "service-0, service-1," in text and " more" in text
+        assert "service, verb, object" in text[:512] and f"{name}0, {name}1," in text and " more" in text
     assert len(client.greeting["instructions"].encode()) <= 2000
     assert tokens(listed) <= 400
 

@@ -62,12 +62,12 @@ async def _list(connection: Connection, method: str, field: str, key: str) -> di
     cursor = None
     while True:
         try:
-            reply = await connection.ask(method, None if cursor is None else {"cursor": cursor})
+            page = await connection.ask(method, None if cursor is None else {"cursor": cursor})
         except RpcError as error:
             if error.code == METHOD_NOT_FOUND or cursor == "":  # some servers write "" for "no more"
                 return items
             raise
-        page, size = wire.members(reply), size + len(reply)
+        size += sum(map(len, page.values()))
         for item in wire.decode(page.get(field, b"null"), _ITEMS) or ():
             if name := _name(item, key):
                 items.setdefault(name, item.copy())

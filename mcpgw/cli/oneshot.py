@@ -56,7 +56,7 @@ async def call_tool(gateway: Gateway, agent: str | None, name: str, arguments: d
     """One of the gateway's own tools, just as a client calls it."""
     awaited = Awaited(Caller(agent))
     try:
-        return wire.members(await awaited.result(tools.call(gateway, awaited, name, Raw(wire.encode(arguments)))))
+        return await awaited.result(tools.call(gateway, awaited, name, Raw(wire.encode(arguments))))
     except RpcError as error:
         raise GatewayError("UPSTREAM_ERROR", error.message) from None
 

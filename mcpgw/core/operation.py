@@ -10,7 +10,6 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw, Struct, field
-from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from mcpgw.catalog.listing import Tool
@@ -69,7 +68,7 @@ class Operation(Call, kw_only=True):
             outcome = step(self, *given)
             if outcome is None:
                 return self
-            if isinstance(outcome, (dict, Raw)):
+            if isinstance(outcome, dict):
                 self.end(outcome, None)
             else:
                 self.task = spawn(self._follow(outcome))
@@ -194,7 +193,7 @@ class Operation(Call, kw_only=True):
         """A tool's long result reaches a client in pages. A job or a command, which has no revision, takes it whole."""
         if not (self.connection and self.method == "tools/call" and self.requester.caller.version):
             return False
-        if len(result if isinstance(result, Raw) else result.get("content", "")) <= size:
+        if len(result.get("content", "")) <= size:
             return False  # too few bytes for that many characters
         from mcpgw.core.jobs.paging import Pages
 
@@ -280,14 +279,7 @@ class Operation(Call, kw_only=True):
         return GatewayError("UPSTREAM_ERROR", f"server {self.server!r} says: {error.message}", upstream=upstream)
 
 
-class _Flag(Struct, gc=False):
-    isError: Any = None
-
-
-_FLAG = Decoder(_Flag)
-
-
 def _outcome(result: Result) -> str:
-    if isinstance(result, Raw):
-        return "tool_error" if wire.decode(result, _FLAG).isError else "ok"
-    return "input_required" if "resultType" in result else "tool_error" if wire.plain(result.get("isError")) else "ok"
+    if "resultType" in result and wire.plain(result["resultType"]) == "input_required":
+        return "input_required"
+    return "tool_error" if "isError" in result and wire.plain(result["isError"]) else "ok"

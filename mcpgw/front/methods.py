@@ -77,7 +77,7 @@ def list_(exchange: Exchange, params: Params) -> None:
         view = session.gateway.view(caller.pinned)
         if session.watch:
             session.watch.seen[method] = view
-        exchange.done(Raw(view.memo(lists.answer, method, caller.version)))
+        exchange.done(view.memo(lists.answer, method, caller.version))
 
     async def answer_when_listed() -> None:
         await session.gateway.catalog.settle(lists.KINDS[method])

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Raw
-
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import INVALID_PARAMS, RpcError
 from mcpgw.protocol.wire import Result
@@ -53,7 +51,7 @@ class Parked:
         if self._cancel:
             self._cancel()
 
-    def resume(self, retry: "Exchange", answers: dict[str, Raw]) -> None:
+    def resume(self, retry: "Exchange", answers: dict[str, Result]) -> None:
         """A state serves once, and only for the agent and the request that it was given for."""
         if self._binding != _binding(retry):
             raise RpcError(INVALID_PARAMS, "this requestState belongs to another request")

@@ -33,7 +33,7 @@ class Params(Struct, gc=False):
     name: str | None = None
     arguments: Raw = wire.ABSENT
     meta: dict[str, Raw] | None = field(default=None, name="_meta")
-    inputResponses: dict[str, Raw] | None = None
+    inputResponses: dict[str, dict[str, Raw]] | None = None
     requestState: str | None = None
 
 
@@ -147,8 +147,6 @@ class Session:
             raise RpcError(INVALID_PARAMS, f"params._meta needs an object under {eras.CAPABILITIES}") from None
         if level is not None and level not in eras.LOG_LEVELS:
             raise RpcError(INVALID_PARAMS, f"the log level must be one of {', '.join(eras.LOG_LEVELS)}")
-        if params.inputResponses and any(wire.opens_with(answer) != "{" for answer in params.inputResponses.values()):
-            raise RpcError(INVALID_PARAMS, "each of inputResponses must be an object")
         meta.pop(eras.CLIENT_INFO, None)
         retry = {"inputResponses": params.inputResponses, "requestState": params.requestState}
         resumption = {key: value for key, value in retry.items() if value is not None}

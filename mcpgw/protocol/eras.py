@@ -61,9 +61,8 @@ def client_acts_on(code: int, version: str, retrying: bool) -> bool:
     return code == URL_ELICITATION_REQUIRED and bool(version)
 
 
-def from_modern(result: Raw) -> dict[str, Any]:
+def from_modern(fields: Result) -> Result:
     """A modern server's result, without the stamps that belong to that hop."""
-    fields = wire.members(result)
     if wire.plain(fields.get("resultType")) == "complete":
         del fields["resultType"]
     if meta := _object(fields.get("_meta")):
@@ -76,20 +75,20 @@ def from_modern(result: Raw) -> dict[str, Any]:
 
 
 def for_client(result: Result, method: str, version: str) -> Result:
-    """A result as the client's revision requires it. Most need nothing, and stay unopened."""
+    """A result as the client's revision requires it."""
     if version == MODERN:
-        fields = wire.members(result)
-        if "resultType" not in fields and method.endswith(("/list", "/read", "/discover")):
+        if "resultType" not in result and method.endswith(("/list", "/read", "/discover")):
             # What an agent sees depends on its rules, so no cache may share it.
-            fields = {"ttlMs": 0, **fields, "cacheScope": "private"}
-        meta = {**_object(fields.get("_meta")), SERVER_INFO: IMPLEMENTATION}
-        return {"resultType": "complete", **fields, "_meta": meta}
+            result = {"ttlMs": 0, **result, "cacheScope": "private"}
+        meta = {**_object(result.get("_meta")), SERVER_INFO: IMPLEMENTATION}
+        return {"resultType": "complete", **result, "_meta": meta}
     if version < "2025-06-18":
-        result = _without_new_blocks(wire.members(result), version)
-    if isinstance(result, dict):
-        structured = result.get("structuredContent")
-        if isinstance(structured, Raw) and wire.opens_with(structured) != "{":
-            return {**result, "structuredContent": {"result": structured}}
+        result = _without_new_blocks(result, version)
+    structured = result.get("structuredContent")
+    if isinstance(structured, Raw) and (first := wire.opens_with(structured)) != "{":
+        if first == "n":  # null, which strict clients refuse
+            return {key: value for key, value in result.items() if key != "structuredContent"}
+        return {**result, "structuredContent": {"result": structured}}
     return result
 
 

@@ -5,9 +5,10 @@ from typing import Any, cast
 
 from msgspec import Raw
 
-from mcpgw.protocol.wire import Outgoing, encode, encode_lines
+from mcpgw.protocol.wire import Outgoing, encode_lines
 
 LARGE = 1 << 16
+_HOLE = b"\0"  # which valid JSON never holds
 _EDGE = 512  # how much of each end of an oversized line is kept, to find its id
 
 
@@ -50,12 +51,14 @@ class Lines:
 
 
 def write_lines(messages: list[Any], write: Callable[[Any], object]) -> None:
-    """Write messages together. A large result is written from where it lies, without a copy."""
+    """Write messages together. A result's large content is written from where it lies, without a copy."""
     start = 0
     for at, message in enumerate(messages):
-        if type(message) is Outgoing and type(message.result) is Raw and len(message.result) > LARGE:
-            write(encode_lines(messages[start:at]) + b'{"jsonrpc":"2.0","id":%b,"result":' % encode(message.id))
-            write(memoryview(message.result))
-            write(b"}\n")
+        result = getattr(message, "result", None)
+        if type(result) is dict and type(content := result.get("content")) is Raw and len(content) > LARGE:
+            hollow = Outgoing(message.id, result=result | {"content": Raw(_HOLE)})
+            before, after = encode_lines([*messages[start:at], hollow]).split(_HOLE)
+            for part in (before, memoryview(content), after):
+                write(part)
             start = at + 1
     write(encode_lines(messages[start:] if start else messages))

@@ -24,7 +24,7 @@ from mcpgw.protocol.errors import (
     GatewayError,
     RpcError,
 )
-from mcpgw.protocol.wire import Id, Incoming, Outgoing
+from mcpgw.protocol.wire import Id, Incoming, Outgoing, Result
 
 log = logging.getLogger("mcpgw")
 
@@ -50,7 +50,7 @@ class Handler(Protocol):
 
 
 class Waiter(Protocol):
-    def on_result(self, result: Raw, /) -> None: ...
+    def on_result(self, result: Result, /) -> None: ...
     def on_error(self, failure: Failure, /) -> None: ...
 
 
@@ -117,7 +117,7 @@ class Peer:
             self.awaited[id] = waiter
         (channel or self.channel).send(Outgoing(id, method, params))
 
-    async def ask(self, method: str, params: Any = None, channel: Channel | None = None) -> Raw:
+    async def ask(self, method: str, params: Any = None, channel: Channel | None = None) -> Result:
         """`request`, for code off the call path."""
         id, waiter = self.next_id, _Awaited(asyncio.get_running_loop().create_future())
         self.request(method, params, waiter, channel)
@@ -177,7 +177,7 @@ class Peer:
 
     def _dispatch(self, message: Incoming, channel: Channel, parent: Id | None) -> bool:
         id, method = message.id, message.method
-        if method is None and (message.result or message.error or self._on_noise):
+        if method is None and (message.result is not None or message.error or self._on_noise):
             self._replied(message, parent)
             return False
         if method is not None and id is UNSET:
@@ -209,7 +209,7 @@ class Peer:
                 self._lost(error, parent)  # the other side could not read one of our requests
         elif (waiter := self.awaited.pop(id, None)) is not None:
             try:
-                if wire.opens_with(message.result) == "{":
+                if message.result is not None:
                     waiter.on_result(message.result)
                 else:
                     waiter.on_error(_error_of(message))
@@ -302,9 +302,9 @@ def _error_of(message: Incoming) -> RpcError:
 
 
 class _Awaited(Struct):
-    future: "asyncio.Future[Raw]"
+    future: "asyncio.Future[Result]"
 
-    def on_result(self, result: Raw) -> None:
+    def on_result(self, result: Result) -> None:
         if not self.future.done():
             self.future.set_result(result)
 

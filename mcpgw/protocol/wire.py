@@ -12,7 +12,7 @@ from mcpgw.protocol.errors import GatewayError
 
 T = TypeVar("T")
 Id = int | str
-Result = Raw | dict[str, Any]  # a JSON object: whole, or opened one level
+Result = dict[str, Any]  # a JSON object, opened one level. What came from a peer has Raw values
 
 ABSENT = Raw()
 encode = Encoder().encode
@@ -24,7 +24,7 @@ class Incoming(Struct, gc=False):
     id: Id | UnsetType | None = UNSET
     method: str | None = None
     params: Raw = ABSENT
-    result: Raw = ABSENT
+    result: dict[str, Raw] | None = None
     error: Raw = ABSENT
 
 
@@ -64,10 +64,12 @@ def decode(data: Raw | bytes, decoder: Decoder[T]) -> T:
         for name, raw in members(data).items():
             if isinstance(getattr(value, name, None), Raw):
                 setattr(value, name, raw)
+            elif isinstance(value, Incoming) and name == "result" and value.result:
+                value.result = members(raw)
     return value
 
 
-def members(data: Result | bytes) -> dict[str, Any]:
+def members(data: Result | Raw | bytes) -> Result:
     """Open a JSON object one level. Its values stay exactly as they were written."""
     if isinstance(data, dict):
         return data

@@ -43,9 +43,8 @@ def _without_denied(op: Operation, argument: str, known: dict[str, Any], result:
 
         return op.view.verdict(op.server, "resources", re.sub(r"\{([+#./]?)([^{}*]+)\*?\}", expand, op.target)).allowed
 
-    fields = wire.members(result)
-    completion = wire.plain(fields.get("completion"))
+    completion = wire.plain(result.get("completion"))
     if not (isinstance(completion, dict) and isinstance(values := completion.get("values"), list)):
         return result
     kept = list(filter(allowed, values))
-    return fields | {"completion": {"values": kept, "hasMore": bool(completion.get("hasMore"))}}
+    return result | {"completion": {"values": kept, "hasMore": bool(completion.get("hasMore"))}}

@@ -1,5 +1,8 @@
 """What a model is told about the gateway when it connects, and which servers it can use."""
 
+import re
+from collections.abc import Callable
+
 from mcpgw.core.view import View
 
 INSTRUCTIONS = 2000  # bytes; some clients cut them off at 2 KB
@@ -21,13 +24,13 @@ def instructions(view: View) -> str:
         text += " If your instructions give you an agent_id, pass it in every call."
     if view.servers:
         room = INSTRUCTIONS - len(text) - len("\nServers:\n")
-        text += f"\nServers:\n{_described(view, room) or _names(view, room)}"
+        text += f"\nServers:\n{_described(view, room) or _names(view, room, _bytes)}"
     return text
 
 
 def server_names(view: View, with_agent_id: bool) -> str:
     """A sentence for the end of a tool's description. With it, the five tools stay within 400 tokens."""
-    return f" Servers: {_names(view, 60 if with_agent_id else 160)}" if view.servers else ""
+    return f" Servers: {_names(view, 17 if with_agent_id else 40, _tokens)}" if view.servers else ""
 
 
 def _described(view: View, room: int) -> str:
@@ -39,14 +42,23 @@ def _described(view: View, room: int) -> str:
     return ""
 
 
-def _names(view: View, room: int) -> str:
+def _names(view: View, room: int, size: Callable[[str], int]) -> str:
     names = [_line(name) for name in view.servers]
     text = ", ".join(names)
-    if len(text.encode()) <= room:
+    if size(text) <= room:
         return text
-    left = room - len(f"and {len(names)} more")
-    fitting = [name for name in names if (left := left - len(name.encode()) - 2) >= 0]
+    left = room - size(f"and {len(names)} more")
+    fitting = [name for name in names if (left := left - size(f"{name}, ")) >= 0]
     return ", ".join([*fitting, f"and {len(names) - len(fitting)} more"])
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode())
+
+
+def _tokens(text: str) -> int:
+    """An estimate on the high side: a few letters, a few digits or any other sign make one."""
+    return len(re.findall(r"[a-zA-Z][a-z]{0,6}|[0-9]{1,3}|\S", text))
 
 
 def _line(text: str, chars: int = 200) -> str:

@@ -1,6 +1,6 @@
 """The four lists. They come from the catalog, in one page, and start no server that has been listed before."""
 
-from typing import Any
+from msgspec import Raw
 
 from mcpgw.core.view import View
 from mcpgw.protocol import wire
@@ -19,15 +19,14 @@ def needs_catalog(view: View, method: str) -> bool:
     return method != "tools/list" or "direct" in view.plan.surfaces or bool(view.plan.pinned)
 
 
-def answer(view: View, method: str, version: str) -> bytes:
-    """Meant for `View.memo`."""
-    result: dict[str, Any]
+def answer(view: View, method: str, version: str) -> wire.Result:
+    """Meant for `View.memo`, so the list is encoded once, and is quick to compare."""
     if method == "tools/list":
-        result = {"tools": tools.listed(view, version)}
+        field, items = "tools", tools.listed(view, version)
     elif method == "prompts/list":
-        result = {"prompts": prompts.listed(view)}
+        field, items = "prompts", prompts.listed(view)
     elif method == "resources/list":
-        result = {"resources": resources.listed(view, "resources")}
+        field, items = "resources", resources.listed(view, "resources")
     else:
-        result = {"resourceTemplates": resources.listed(view, "templates")}
-    return wire.encode(result)
+        field, items = "resourceTemplates", resources.listed(view, "templates")
+    return {field: Raw(wire.encode(items))}

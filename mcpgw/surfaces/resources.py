@@ -120,9 +120,8 @@ def _prefix(server: str) -> str:
 
 def _as_seen(view: View, server: str, prefix: str, result: Result) -> Result:
     """Reading one resource, such as a folder, may give others. Those that the agent may not read are left out."""
-    fields = wire.members(result)
     try:
-        contents = list(map(wire.members, wire.items(fields["contents"])))
+        contents = list(map(wire.members, wire.items(result["contents"])))
     except (KeyError, DecodeError):
         return result
     seen = []
@@ -131,4 +130,4 @@ def _as_seen(view: View, server: str, prefix: str, result: Result) -> Result:
             seen.append(part)
         elif view.verdict(server, "resources", uri).allowed:
             seen.append(part | {"uri": prefix + uri})
-    return fields | {"contents": seen}
+    return result | {"contents": seen}

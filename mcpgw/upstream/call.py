@@ -6,7 +6,7 @@ from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec import DecodeError, Raw, Struct
+from msgspec import DecodeError, Struct
 
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import Code, Failure, GatewayError, RpcError
@@ -83,7 +83,7 @@ class Call(Struct, eq=False):
         """With neither a result nor a failure, it was cancelled."""
         raise NotImplementedError
 
-    def on_result(self, result: Raw) -> None:
+    def on_result(self, result: Result) -> None:
         connection = self.connection
         assert connection
         connection.served = True

@@ -12,7 +12,7 @@ from mcpgw.config.plan import Local, Remote
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, GatewayError, RpcError
 from mcpgw.protocol.peer import Channel, Peer, Request
-from mcpgw.protocol.wire import Id
+from mcpgw.protocol.wire import Id, Result
 from mcpgw.upstream.call import Audience, Call
 from mcpgw.upstream.loop import spawn
 
@@ -89,7 +89,7 @@ class Connection:
             self._lower_log_level(caller.log_level)
         self.peer.request(call.method, params, call)
 
-    async def ask(self, method: str, params: dict[str, Any] | None = None) -> Raw:
+    async def ask(self, method: str, params: dict[str, Any] | None = None) -> Result:
         """A request of the gateway's own."""
         return await self.peer.ask(method, self.stamped(params or {}))
 

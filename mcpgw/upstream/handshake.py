@@ -80,7 +80,7 @@ async def _negotiate(connection: Connection, probe: bool) -> None:
             "clientInfo": eras.IMPLEMENTATION,
         }
         try:
-            greeting = wire.decode(await connection.peer.ask("initialize", hello), _GREETING)
+            greeting = await _greet(connection, "initialize", hello)
         except RpcError:  # the probe won after all, or a server that was old has been upgraded
             if greeting := await (discovery or _discover(connection)):
                 return _adopt(connection, eras.MODERN, greeting)
@@ -95,13 +95,17 @@ async def _negotiate(connection: Connection, probe: bool) -> None:
 async def _discover(connection: Connection, again: bool = True) -> _Greeting | None:
     meta = eras.request_meta(connection.instance.pool.capabilities)
     try:
-        greeting = wire.decode(await connection.peer.ask("server/discover", {"_meta": meta}), _GREETING)
+        greeting = await _greet(connection, "server/discover", {"_meta": meta})
     except RpcError as error:
         offered = error.code == UNSUPPORTED_VERSION and eras.MODERN.encode() in wire.encode(error.data)
         return await _discover(connection, again=False) if offered and again else None
     except DecodeError:
         return None
     return greeting if eras.MODERN in greeting.supportedVersions else None
+
+
+async def _greet(connection: Connection, method: str, params: dict[str, Any]) -> _Greeting:
+    return wire.decode(wire.encode(await connection.peer.ask(method, params)), _GREETING)
 
 
 def _adopt(connection: Connection, version: str, greeting: _Greeting) -> None:

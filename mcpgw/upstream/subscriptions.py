@@ -6,8 +6,6 @@ from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Raw
-
 from mcpgw.protocol import eras, wire
 from mcpgw.protocol.errors import Failure, GatewayError
 
@@ -68,7 +66,7 @@ class Subscriptions:
                     for listener in list(listeners):
                         listener(changed)
 
-    def on_result(self, result: Raw) -> None:
+    def on_result(self, result: wire.Result) -> None:
         """The server has ended the stream. One that keeps doing so at once is asked less and less often."""
         lasted, self._ended_at = monotonic() - self._ended_at - self._pause, monotonic()
         self._pause = 1 if lasted > 10 else min(self._pause * 2 or 1, 300)
@@ -77,7 +75,7 @@ class Subscriptions:
     def on_error(self, failure: Failure) -> None:
         self._acknowledged.set()
         if isinstance(failure, GatewayError):  # cut off, not refused
-            self.on_result(wire.ABSENT)
+            self.on_result({})
 
     def _reopen(self, connection: "Connection | None", stream: int) -> None:
         if connection and connection is self._connection and stream == self._stream and not connection.peer.closed:

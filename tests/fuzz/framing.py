@@ -73,10 +73,10 @@ class Waiter:
     def __init__(self, conversation, id):
         self.conversation, self.id = conversation, id
 
-    def on_result(self, raw):
+    def on_result(self, fields):
         """All that the call path may do with a server's result."""
         self.conversation.ends[self.id] += 1
-        for result in (raw, eras.from_modern(raw)):
+        for result in (fields, eras.from_modern(dict(fields))):
             _outcome(result)
             for answer in (result, Pages(result).page({}, 0, 3)):
                 self.conversation.send([eras.for_client(answer, "tools/call", version) for version in eras.SUPPORTED])

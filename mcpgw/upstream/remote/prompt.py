@@ -72,7 +72,7 @@ class Prompt:
             question |= handle
         try:
             answer = await call.requester.ask("elicitation/create", question)
-            if wire.plain(wire.members(answer).get("action")) != "accept":
+            if wire.plain(answer.get("action")) != "accept":
                 self._refusals.put_nowait("the user declined")
         except (RpcError, GatewayError) as error:
             self._refusals.put_nowait(f"the client could not show it ({error})")
