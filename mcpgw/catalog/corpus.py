@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import DecodeError, Struct, json
 
-from mcpgw.catalog.signature import member
+from mcpgw.catalog.schema import member
 
 FIELD_CHARS = 10_000  # of one field of one tool; the rest is not searched
 SCHEMA_NODES = 500

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import DecodeError, Raw
 
 from mcpgw.catalog.listing import Tool
-from mcpgw.catalog.mend import mend, target
-from mcpgw.catalog.signature import member, signature, summarize
+from mcpgw.catalog.mend import mend
+from mcpgw.catalog.schema import member, target
+from mcpgw.catalog.signature import signature, summarize
 from mcpgw.protocol import wire
 
 

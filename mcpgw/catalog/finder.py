@@ -160,5 +160,5 @@ def _model(plan: Plan) -> str | None:
     if not (chosen := plan.search.semantic):
         return None
     model = chosen.model if isinstance(chosen, Semantic) else Semantic().model
-    folder = os.path.join(os.path.dirname(plan.config_path), os.path.expanduser(model))
-    return os.path.normpath(folder) if model.startswith((".", "~")) or os.path.isdir(folder) else model
+    folder = os.path.join(os.path.dirname(plan.config_path), model)
+    return os.path.normpath(folder) if os.path.isdir(folder) else model

@@ -4,9 +4,8 @@ import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
-Schema = dict[str, Any]
+from mcpgw.catalog.schema import Schema, target
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 _FIELDS = {"description": str, "title": str, "annotations": dict, "_meta": dict, "icons": list, "outputSchema": dict}
@@ -56,20 +55,6 @@ def mend(fields: dict[str, Any]) -> list[str]:
         flaws.append(f"its outputSchema {flaw}")
         del fields["outputSchema"]
     return flaws
-
-
-def target(root: Schema, reference: object) -> Any:
-    """Where a reference leads. One that is no pointer into this schema is not followed, and allows anything."""
-    if not isinstance(reference, str):
-        return None
-    if reference != "#" and not reference.startswith("#/"):
-        return True
-    found: Any = root
-    for step in reference.split("/")[1:]:
-        if isinstance(found, list):
-            found = {str(at): item for at, item in enumerate(found)}
-        found = found.get(unquote(step).replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-    return found
 
 
 def _mend_schema(root: Schema, schema: Schema, compiled: bool) -> Iterator[str]:

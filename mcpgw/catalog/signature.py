@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from mcpgw.catalog.schema import Schema, member, target
+
 SUMMARY_CHARS = 110
 OPTIONAL_CHARS = 70  # optional parameters are shown while the line is shorter than this
 REQUIRED_CHARS = 600
@@ -12,7 +14,6 @@ ENUM_CHARS = 90
 DEPTH = 2  # objects within objects
 HOPS = 8  # references and unions followed for one value
 
-Schema = dict[str, Any]
 
 _SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!^\d)[.!?](?= [^a-z]|$)|[。！？।]")
 _PARAGRAPH_END = re.compile(r"\n\s*\n|\n\s*(?:[-*•] |\d+\. |[A-Z]\w+:\s)")
@@ -100,18 +101,8 @@ class _Writer:
         reference = schema.get("$ref")
         if not isinstance(reference, str) or not reference.startswith("#"):
             return schema
-        target: Any = self.root
-        for step in reference.split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(at): item for at, item in enumerate(target)}
-            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-        return self.resolve(target, hops - 1) | {key: value for key, value in schema.items() if key != "$ref"}
-
-
-def member(schema: object, key: str, kind: type) -> Any:
-    """The value at this key, or an empty one if it is of another kind: servers put anything anywhere."""
-    value = schema.get(key) if isinstance(schema, dict) else None
-    return value if isinstance(value, kind) else kind()
+        beside = {key: value for key, value in schema.items() if key != "$ref"}
+        return self.resolve(target(self.root, reference), hops - 1) | beside
 
 
 def _literal(value: str | float) -> str:

@@ -3,11 +3,13 @@
 import argparse
 import os
 import re
+from typing import get_args
 
 import msgspec
 
 from mcpgw.cli import UsageError
 from mcpgw.config.plan import Plan
+from mcpgw.config.schema import Surface
 from mcpgw.config.source import Source
 
 
@@ -20,7 +22,7 @@ def agent_option(parser: argparse.ArgumentParser) -> None:
 
 
 def surface_option(parser: argparse.ArgumentParser) -> None:
-    surfaces = ("search", "browse", "direct")
+    surfaces = get_args(Surface)
     parser.add_argument("--surface", action="append", choices=surfaces, help="the tools to list; may be repeated")
 
 

@@ -63,7 +63,6 @@ class ArgRule(Struct, frozen=True, dict=True):
 
 class Policy(Struct, frozen=True):
     agent: str
-    description: str
     deny: tuple[Rule, ...]
     allow: tuple[Rule, ...]
     args: tuple[ArgRule, ...]
@@ -117,7 +116,7 @@ def compile_policy(name: str, agent: Agent) -> Policy:
         for parameter, values in limits.items()
     )
     deny, allow = tuple(rules("deny")), tuple(rules("allow"))
-    return Policy(name, agent.description, deny, allow, args, agent.read_only, agent.rate_limit)
+    return Policy(name, deny, allow, args, agent.read_only, agent.rate_limit)
 
 
 def decide(

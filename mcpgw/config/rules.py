@@ -3,15 +3,16 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from typing import get_args
 
 from mcpgw.config.document import Document
-from mcpgw.config.policy import Offered, matches
+from mcpgw.config.policy import Kind, Offered, matches
 from mcpgw.config.problems import KeyPath, closest
 from mcpgw.config.reading import Setup
 from mcpgw.config.schema import Agent, Deny, Globs
 from mcpgw.config.variables import REFERENCE
 
-_KINDS = ("tools", "resources", "prompts")
+_KINDS = get_args(Kind)
 _CURLY, _STRAIGHTEN = ("“", "”", "‘", "’", "„"), 'would match nothing; use straight "quotes", not curly ones'
 _ONLY_GLOBS = "would match nothing; a pattern is a glob (* ? [abc]), and what is to be left out goes under `deny`"
 

@@ -1,7 +1,6 @@
 """Where a Plan comes from: the command line's choices, and the environment."""
 
 import os
-from typing import Any, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -20,7 +19,7 @@ from mcpgw.config.variables import Host
 class Source(Struct):
     config: str | None
     rules: str | None
-    surfaces: tuple[str, ...]
+    surfaces: tuple[Surface, ...]
     debug: bool
     environ: dict[str, str]
     files: Files = field(default_factory=Files)  # what the last load looked at, even if it failed
@@ -38,15 +37,11 @@ class Source(Struct):
             raise ConfigError(f"a loop of gateways: {chain}; remove the server that starts mcpgw from one of them")
         setup = read_setup(found, self.rules, host)
         plan = compile_plan(setup, host)
-        return replace(plan, surfaces=self._surfaces() or plan.surfaces, debug=self.debug or plan.debug), setup
+        surfaces = tuple(dict.fromkeys(self.surfaces)) or plan.surfaces
+        return replace(plan, surfaces=surfaces, debug=self.debug or plan.debug), setup
 
     def host(self) -> Host:
         try:
             return Host(self.environ, os.getcwd(), Files())
         except FileNotFoundError:
             raise ConfigError("the working folder no longer exists; start the gateway in another") from None
-
-    def _surfaces(self) -> tuple[Any, ...]:
-        if not set(self.surfaces) <= set(get_args(Surface)):
-            raise ConfigError(f"--surface must be one of {', '.join(get_args(Surface))}")
-        return tuple(dict.fromkeys(self.surfaces))
