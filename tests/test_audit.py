@@ -6,11 +6,12 @@ import queue
 import stat
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from harness import PATIENCE, error_of, eventually, text_of
+from harness import MODERN, PATIENCE, error_of, eventually, text_of
+from http_harness import connect
 
 AGENTS = {"default": {"allow": {"servers": ["*"]}, "deny": {"tools": {"mock": ["blob"]}}}}
 
@@ -25,6 +26,23 @@ def read(home, *words, **options):
     done = home.run("audit", "--json", *words, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return [json.loads(each) for each in done.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("front", ["stdio", "http"])
+@pytest.mark.parametrize("tool", ["echo", "blob"])
+def test_an_answer_waits_for_its_line(home, front, tool):
+    os.mkfifo(log := home.path / "audit.fifo")
+    with open(os.open(log, os.O_RDWR | os.O_NONBLOCK), "r+b", 0) as fifo, ThreadPoolExecutor() as pool:
+        client = connect(home, front, MODERN, "default", None, agents=AGENTS, audit={"path": str(log)})
+        client.invoke("mock::echo", message="hi")
+        while fifo.write(b"\n"):  # once it is full, the gateway's next write blocks
+            pass
+        answer = pool.submit(client.invoke, f"mock::{tool}")
+        early = wait([answer], 0.3).done
+        written = fifo.read()
+        answer.result()
+        assert not early
+        assert json.loads((written + (fifo.read() or b"")).splitlines()[-1])["tool"] == tool
 
 
 def test_every_operation_leaves_one_line_before_its_answer(home, era):

@@ -9,7 +9,7 @@ from mcpgw.protocol import wire
 from mcpgw.protocol.errors import INVALID_REQUEST, RpcError
 from mcpgw.protocol.peer import error_reply
 from mcpgw.protocol.wire import Id, Outgoing
-from mcpgw.upstream.loop import spawn
+from mcpgw.upstream.loop import spawn, turn
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Any], Awaitable[None]]
@@ -106,6 +106,7 @@ class Response:
         if not (self.ended or self._events):
             self._wake = asyncio.get_running_loop().create_future()
             await self._wake
+        turn.end()  # an answer's audit line is written first
 
     def _event(self, data: bytes) -> None:
         self._events.append(data)
