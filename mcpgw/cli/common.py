@@ -58,6 +58,10 @@ def printable(text: str) -> str:
     return re.sub(controls, lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def print_json(value: object) -> None:
     print(printable(msgspec.json.encode(value).decode()))
 
