@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -77,6 +78,14 @@ def test_failures_have_a_message_and_an_exit_code(home, words, code, said):
     assert said in done.stderr
     assert "Traceback" not in done.stderr
     assert not any(alive(start["pid"]) for start in home.journal(method="start"))
+
+
+@pytest.mark.parametrize(("words", "code"), [("serve <&-", 2), ("serve >&-", 2), ("check >&-", 0)])
+def test_a_closed_standard_stream(home, words, code):
+    home.configure()
+    argv = ["sh", "-c", f'exec "$@" {words}', "sh", *home.argv, "-c", home.config]
+    done = subprocess.run(argv, env=home.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert (done.returncode, "is closed" in done.stderr, "Traceback" in done.stderr) == (code, code == 2, False)
 
 
 def test_a_servers_text_cannot_steer_the_terminal(home):

@@ -42,7 +42,7 @@ def main() -> None:
 
     try:
         code = _run(*_split(sys.argv[1:]))
-        sys.stdout.flush()
+        print(end="", flush=True)  # stdout may be closed, and is then None
     except (UsageError, ConfigError) as error:
         code = _complain(str(error), 2)
     except GatewayError as error:

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import re
+import sys
 
 from mcpgw.cli import UsageError
 from mcpgw.cli.common import agent_option, config_argument, require_agent, source_of, surface_option
@@ -33,6 +34,8 @@ def run(args: argparse.Namespace) -> int:
         logging.getLogger("mcpgw").warning("%s", warning)
     if address:
         _serve_http(args, source, plan, *address)
+    elif not (sys.stdin and sys.stdout):
+        raise UsageError("standard input or output is closed, so there is no client to serve. --http needs neither")
     else:
         from mcpgw.front.stdio import serve
 
