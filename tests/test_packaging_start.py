@@ -8,10 +8,11 @@ import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import provision
 import pytest
-from harness import Home, eventually
+from harness import Home, eventually, text_of
 from shipping import assert_does_the_job, output, run
 
 from mcpgw import __version__
@@ -102,6 +103,16 @@ def test_eight_first_starts_at_once_share_one_copy_and_its_bytecode(pyz, cache):
         list(pool.map(lambda _: start(pyz, MCPGW_CACHE=cache, PYTHONDONTWRITEBYTECODE=1), range(8)))
     code, wheels = unpacked(cache)
     assert list(code.glob("mcpgw/cli/__pycache__/*.pyc")) and list(wheels.glob("msgspec/__pycache__/*.pyc"))
+
+
+def test_the_first_call_to_a_server_compiles_nothing(pyz, cache, tmp_path):
+    with closing(Home(tmp_path, [sys.executable, str(pyz)], cache)) as home:
+        home.configure()
+        client = home.start()
+        client.request("tools/list")
+        compiled = set(cache.rglob("*.pyc"))
+        assert text_of(client.invoke("mock::echo", message="hi")) == "hi"
+        assert set(cache.rglob("*.pyc")) == compiled
 
 
 def test_a_killed_unpack_is_cleared_away_and_done_again(pyz, cache):

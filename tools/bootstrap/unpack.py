@@ -4,6 +4,7 @@ A folder is filled as a draft and then renamed, so it is whole or absent. Drafts
 whoever holds the lock may remove any that it finds.
 """
 
+import compileall
 import io
 import json
 import os
@@ -17,9 +18,12 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from py_compile import PycInvalidationMode
 from typing import Any
 
 KEEP_SECONDS = 7 * 24 * 3600
+# These load piece by piece while a gateway serves, when compiling would hold up calls. Compiling all takes seconds.
+COMPILED = ("mcpgw", "anyio")
 
 
 def unpack(read: Callable[[str], bytes], interpreter: str, code: str, wheels: str) -> None:
@@ -66,6 +70,8 @@ def _fill(folder: Path, archives: list[str], read: Callable[[str], bytes]) -> No
                 for member in archive.infolist():
                     member.filename = re.sub(r"^[^/]+\.data/(purelib|platlib)/(?=.)", "", member.filename)
                     archive.extract(member, draft)
+        for package in COMPILED:
+            compileall.compile_dir(draft / package, quiet=2, invalidation_mode=PycInvalidationMode.TIMESTAMP)
         (draft / ".used").touch()
         shutil.rmtree(folder, ignore_errors=True)  # what a cache cleaner left of it
         draft.rename(folder)
