@@ -142,6 +142,8 @@ SEVERAL = {
     '"jobs": {\n"store": "mysql"}}',
     "c.toml": "# [x]\n[servers.a]\ncomand = 'run'\n[servers.\"b\"]\nurl = '''nowhere'''\ntimeout_ms = 'soon'\n[jobs]\n"
     "store = 'mysql'\n",
+    "inline.toml": "servers = {\na = {\ncomand = 'run'},\nb = { # }\nurl = 'nowhere',\ntimeout_ms = 'soon',}}\n"
+    "[jobs]\nstore = 'mysql'\n",
 }
 
 

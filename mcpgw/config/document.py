@@ -165,13 +165,13 @@ class Document:
             seen.add(path)
 
     def _parse_toml(self) -> Any:
-        import tomllib
+        import tomli
 
-        # tomllib takes quadratic time on one long dotted key.
+        # tomli takes quadratic time on one long dotted key.
         if re.search(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""", self.text):
             raise self.refuse(None, TOO_DEEP)
         try:
-            return tomllib.loads(self.text, parse_float=str) or None
+            return tomli.loads(self.text, parse_float=str) or None
         except ValueError as error:
             message, _, place = str(error).partition(" (at ")
             line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else self.text.count("\n") + 1

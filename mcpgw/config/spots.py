@@ -65,9 +65,9 @@ class _Scanner:
             if token[0] == '"' and self._syntax == "json":
                 keys.append(json.loads(token))
             elif token[0] in "\"'":
-                import tomllib
+                import tomli
 
-                keys.extend(tomllib.loads(f"{token}=0"))
+                keys.extend(tomli.loads(f"{token}=0"))
             elif token != "[":
                 keys.extend(filter(None, token.split(".")))
             token = next(self._tokens)
