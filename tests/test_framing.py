@@ -2,9 +2,10 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
 from mcpgw.protocol import wire
 from mcpgw.protocol.framing import LARGE, Lines, write_lines
@@ -43,6 +44,11 @@ def test_members_stay_exactly_as_written(fields):
     assert {key: bytes(value).decode() for key, value in members.items()} == {
         key: json.dumps(value) for key, value in fields.items()
     }
+
+
+def test_a_broken_escape_before_half_a_pair_is_still_refused():
+    with pytest.raises(DecodeError):
+        wire.members(rb'{"a":"\u0\ud800"}')
 
 
 def test_half_a_surrogate_pair_in_a_key_reads_as_the_replacement_character():

@@ -97,7 +97,7 @@ def items(data: Raw | bytes) -> list[Raw]:
 
 
 def _hide_halves(data: Raw | bytes) -> tuple[bytes, bytes]:
-    mark = os.urandom(8).hex().encode()
+    mark = b"~" + os.urandom(8).hex().encode()  # a leading digit would complete a broken escape before it
     return re.sub(_LONE_SURROGATE, lambda m: mark + m[1] if m[1] else m[0], bytes(data)), mark
 
 
