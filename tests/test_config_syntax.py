@@ -104,6 +104,26 @@ servers:
     assert own_env(servers["x-b"]) == {"A": "2", "x-c": "d"}
 
 
+def test_a_mistake_has_its_line_where_an_anchor_is_used_again(machine):
+    with pytest.raises(ConfigError, match=r":4: servers\.c\.comand: unknown key"):
+        machine.load("servers:\n  a: &it {command: a}\n  b: &it {command: b}\n  c: {<<: *it, comand: c}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.yaml", r'servers: {a: {command: ["C:\Program Files\nodejs\node.exe"]}}'),
+        ("c.toml", r'servers.a = {command = "run", args = ["--root=C:\env\bin"]}'),
+        ("c.toml", r'servers.a = {command = "C:\envs\tool.exe"}'),
+        ("c.json", r'{"mcpServers": {"a": {"command": "run", "cwd": "d:\temp"}}}'),
+        ("c.json", r'{"mcpServers": {"a": {"command": "run", "env": {"ROOT": "D:\notes"}}}}'),
+    ],
+)
+def test_a_windows_path_that_parses_as_escapes(machine, name, text):
+    assert "backslash in a Windows path" in machine.load(text, name).servers["a"].endpoint.reason
+    assert machine.load(text.replace("\\", "\\\\"), name).servers["a"].endpoint.argv
+
+
 @pytest.mark.parametrize(
     ("name", "template", "typed"),
     [

@@ -31,6 +31,7 @@ _TRANSPORTS: dict[str, Any] = {
 }
 _OTHER_HOMES = ("ssh", "wsl", "wsl.exe")  # to these programs, ~ means a home folder on another system
 _SCRIPTS = (".py", ".js", ".cjs", ".mjs", ".ts", ".sh", ".rb", ".jar")
+_ESCAPED = "a backslash in a Windows path was read as an escape, such as \\n; write each as \\\\ or /"
 
 
 class ServerCompiler:
@@ -150,6 +151,8 @@ class ServerCompiler:
             self.variables.failures.append("its command is empty")
         if "\0" in "".join((*argv, cwd, *defined, *defined.values())):
             self.variables.failures.append("its command or environment holds a NUL character")
+        if any(map(_lost_backslash, (server.cwd or "", *argv, *env.values()))):
+            self.variables.failures.append(_ESCAPED)
 
         # One listing serves every working folder, unless the command names a file in it.
         place = cwd if server.cwd or any(map(_is_relative, argv)) else self._folder
@@ -229,6 +232,12 @@ class ServerCompiler:
 
 def _is_relative(word: str) -> bool:
     return word.startswith(".") or (word.endswith(_SCRIPTS) and not os.path.isabs(word))
+
+
+def _lost_backslash(word: str) -> bool:
+    """In double quotes, a drive's backslash and the letter after it may become one control character."""
+    found = re.match(r"(?s)(?:-[\w-]+=)?[A-Za-z]:(.)", word) if ":" in word else None
+    return found is not None and not found[1].isprintable()
 
 
 def _is_path(text: str) -> bool:

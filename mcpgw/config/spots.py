@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from mcpgw.config.problems import KeyPath
 
@@ -19,22 +18,10 @@ _TOKENS = {
 
 def spots(text: str, syntax: str) -> Iterator[Spot]:
     if syntax == "yaml":
-        import yaml
+        from mcpgw.config.yaml_tree import key_lines
 
-        from mcpgw.config.yaml_tree import Parser
-
-        return _in_yaml(next(iter(yaml.compose_all(text, Parser))), (), set())
+        return ((path, line, "") for path, line in key_lines(text))
     return _Scanner(text, syntax).file()
-
-
-def _in_yaml(node: Any, path: KeyPath, visited: set[int]) -> Iterator[Spot]:
-    """What an alias stands for is visited once, where it was written."""
-    if node.id != "scalar" and id(node) not in visited:
-        visited.add(id(node))
-        for index, item in enumerate(node.value):
-            key, start, value = (item[0].value, *item) if node.id == "mapping" else (index, item, item)
-            yield (*path, key), start.start_mark.line + 1, ""
-            yield from _in_yaml(value, (*path, key), visited)
 
 
 class _Scanner:

@@ -5,6 +5,7 @@ and follow any depth and any number of aliases.
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -42,6 +43,23 @@ def parse_yaml(document: Document) -> Any:
     except yaml.reader.ReaderError as error:
         number = document.text.encode().count(b"\n", 0, error.position) + 1
         raise document.refuse_syntax(number, error.reason) from None
+
+
+def key_lines(text: str) -> Iterator[tuple[KeyPath, int]]:
+    """The line of each key and item in a text that is known to parse. Aliases are not followed."""
+    events: Iterator[Any] = iter(yaml.parse(text, Parser))
+
+    def inside(opening: Any, path: KeyPath) -> Iterator[tuple[KeyPath, int]]:
+        if isinstance(opening, yaml.CollectionStartEvent):
+            for index, event in enumerate(events):
+                if type(event) in (MappingEndEvent, SequenceEndEvent):
+                    return
+                keyed = type(opening) is MappingStartEvent
+                key, value = (getattr(event, "value", "?"), next(events)) if keyed else (index, event)
+                yield (*path, key), event.start_mark.line + 1
+                yield from inside(value, (*path, key))
+
+    return inside(next(event for event in events if isinstance(event, yaml.NodeEvent)), ())
 
 
 class _Builder:
