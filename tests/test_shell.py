@@ -80,7 +80,10 @@ def test_failures_have_a_message_and_an_exit_code(home, words, code, said):
     assert not any(alive(start["pid"]) for start in home.journal(method="start"))
 
 
-@pytest.mark.parametrize(("words", "code"), [("serve <&-", 2), ("serve >&-", 2), ("check >&-", 0)])
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [("serve <&-", 2), ("serve >&-", 2), ("call mock::echo >&-", 0), ("audit >&-", 0), ("check --connect 2>&-", 0)],
+)
 def test_a_closed_standard_stream(home, words, code):
     home.configure()
     argv = ["sh", "-c", f'exec "$@" {words}', "sh", *home.argv, "-c", home.config]

@@ -34,6 +34,9 @@ class UsageError(Exception):
 
 def main() -> None:
     gc.set_threshold(200_000)  # a start makes many objects and no garbage; `loop.run` ends this
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it is closed
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -42,7 +45,7 @@ def main() -> None:
 
     try:
         code = _run(*_split(sys.argv[1:]))
-        print(end="", flush=True)  # stdout may be closed, and is then None
+        sys.stdout.flush()
     except (UsageError, ConfigError) as error:
         code = _complain(str(error), 2)
     except GatewayError as error:

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         logging.getLogger("mcpgw").warning("%s", warning)
     if address:
         _serve_http(args, source, plan, *address)
-    elif not (sys.stdin and sys.stdout):
+    elif not (sys.__stdin__ and sys.__stdout__):
         raise UsageError("standard input or output is closed, so there is no client to serve. --http needs neither")
     else:
         from mcpgw.front.stdio import serve
