@@ -1,6 +1,6 @@
-"""Run a benchmark: `python -m benchmarks [NAME] [OPTIONS]`. Needs only Python, and installs the rest.
+"""Run a benchmark: `python -m benchmarks [NAME] [OPTIONS]`. Each takes --help. Linux only.
 
-Without a name it is `compare`. Each takes --help. Linux only.
+Without a name it is `compare`. It installs what it needs; Node and Python 3.12 come from micromamba, or else PATH.
 """
 
 import os

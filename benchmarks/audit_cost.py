@@ -2,8 +2,8 @@
 
 import argparse
 import json
-import os
 import subprocess
+import sys
 from contextlib import ExitStack
 from statistics import median
 
@@ -12,6 +12,13 @@ from benchmarks.compare import figure, print_table
 from benchmarks.gateways import MCPGW, Mcpgw, synthetic
 
 RUNS, TURNS, CALLS = 8, 50, 200
+# A child's peak memory starts at its parent's, so the parent must be small.
+USAGE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 
 
 class Bare(Mcpgw):
@@ -54,9 +61,8 @@ def stats(lines):
                 )
         argv = [*MCPGW, "audit", "--stats", path]
         subprocess.run([*MCPGW, "--version"], env=gateway.env, stdout=subprocess.DEVNULL, check=True)  # unpack first
-        _, status, used = os.wait4(subprocess.Popen(argv, env=gateway.env, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    return [f"{lines:,}", figure(used.ru_utime + used.ru_stime), figure(used.ru_maxrss / 1024)]
+        used = subprocess.check_output([sys.executable, "-S", "-c", USAGE, *argv], env=gateway.env)
+    return [f"{lines:,}", *(figure(float(value)) for value in used.split())]
 
 
 def main():

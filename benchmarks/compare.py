@@ -23,6 +23,7 @@ COLUMNS = {
     "tree": "Idle tree MB",
     "tokens": "Listed tokens",
 }
+NOISY = "Added to a 10 MB result"  # a small difference of two large times, which a bar would overstate
 # The label; our gateway and column; the rival and its column; the ratio aimed for.
 TARGETS = [
     ("Ready", "mcpgw", "ready", "mcp-compressor", "ready", 0.36),
@@ -30,7 +31,7 @@ TARGETS = [
     ("Whole catalog, cold", "mcpgw-cold", "catalog", "mcp-compressor", "catalog", 1.0),
     ("Added per call", "mcpgw", "added", "mcp-compressor", "added", 0.5),
     ("Calls/s", "mcpgw", "rate", "mcp-compressor", "rate", 4.4),
-    ("Added to a 10 MB result", "mcpgw", "large_added", "mcp-compressor", "large_added", 0.5),
+    (NOISY, "mcpgw", "large_added", "mcp-compressor", "large_added", 0.5),
     ("Search, against its schema lookup", "mcpgw", "search", "mcp-compressor", "lookup", 2.1),
     ("Own memory", "mcpgw", "own", "mcp-compressor", "own", 0.8),
     ("Idle tree memory", "mcpgw", "tree", "mcp-compressor", "tree", 0.25),
@@ -131,7 +132,7 @@ def main():
     ratios = [
         (label, rival, table[ours][key] / table[rival][their_key], target, key == "rate")
         for label, ours, key, rival, their_key, target in TARGETS
-        if key in table.get(ours, ()) and their_key in table.get(rival, ())
+        if key in table.get(ours, ()) and table.get(rival, {}).get(their_key, 0) > 0
     ]
     print_table(
         ["", "Against", "Ratio", "Aim", "Met"],
@@ -148,7 +149,9 @@ def main():
     )
     if args.chart:
         bars = [
-            (f"{label} ({rival})", ratio if more else 1 / max(ratio, 0.05)) for label, rival, ratio, _, more in ratios
+            (f"{label} ({rival})", ratio if more else 1 / ratio)
+            for label, rival, ratio, _, more in ratios
+            if label != NOISY
         ]
         chart.draw(args.chart, "How many times better than the rival, in one run", bars)
 
