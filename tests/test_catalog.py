@@ -150,6 +150,14 @@ def test_bad_servers_are_named_and_hold_nobody_up(home):
     eventually(lambda: not any(alive(start["pid"]) for start in home.journal("brief", "start")))
 
 
+def test_starting_servers_bounds_the_starts_at_once(home):
+    home.configure({name: home.mock("both", delay=0.2) for name in "ab"}, limits={"starting_servers": 1})
+    assert home.run("check", "--connect").returncode == 0
+    first, then, *_ = home.journal("both")
+    assert then["pid"] == first["pid"]  # it was read from before the other began
+    assert len(home.journal("both", "start")) == 2
+
+
 def test_300_servers_are_listed_and_few_run_at_once(home):
     home.configure({f"s{n}": home.mock(tools=[f"only{n}"]) for n in range(300)}, surface="direct")
     client = home.start()

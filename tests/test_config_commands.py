@@ -210,7 +210,7 @@ def test_a_json_config_imports_nothing_heavy(home):
     )
     imported = set(re.findall(r"\| +([\w.]+)", home.run("check", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr))
     assert "mcpgw.config.compiler" in imported
-    assert not imported & {"json", "hashlib", "yaml", "rapidfuzz", "dotenv", "tomli", "mcpgw.config.repair"}
+    assert not imported & {"json", "hashlib", "yaml", "rapidfuzz", "dotenv", "tomli", "tomllib", "mcpgw.config.repair"}
 
 
 @pytest.mark.parametrize("kind", ["config", "rules"])

@@ -4,6 +4,7 @@ import datetime
 import ipaddress
 import json
 import select
+import shutil
 import socket
 import ssl
 import subprocess
@@ -326,6 +327,13 @@ def test_certificates_are_verified(home, secure, scheme):
     assert not secure.visits
     said = text_of(gateway(home, origin, secure.trust).invoke("far::echo", message="hello"))
     assert said == ("hello" if scheme == "https" else "over a WebSocket")
+
+
+def test_certificates_from_a_folder(home, secure):
+    (folder := home.path / "authorities").mkdir()
+    shutil.copy(secure.trust["SSL_CERT_FILE"], folder / "756b76dc.0")  # OpenSSL's hash of CN=test
+    client = gateway(home, secure.origin, {"SSL_CERT_DIR": str(folder)})
+    assert text_of(client.invoke("far::echo", message="hello")) == "hello"
 
 
 def test_https_to_a_server_without_tls(home, legacy):

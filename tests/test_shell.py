@@ -91,6 +91,15 @@ def test_a_closed_standard_stream(home, words, code):
     assert (done.returncode, "is closed" in done.stderr, "Traceback" in done.stderr) == (code, code == 2, False)
 
 
+def test_rules_from_a_file_named_by_the_flag(home):
+    home.configure()
+    rules = {"allow": {"servers": ["*"]}, "deny": {"tools": {"mock": ["echo"]}}}
+    (path := home.path / "rules.json").write_text(json.dumps({"agents": {"me": rules}}))
+    denied = home.run("call", "mock::echo", "--rules", path, "--agent", "me")
+    assert denied.returncode == 1 and "DENIED_BY_POLICY" in denied.stderr
+    assert home.run("call", "mock::request", "--rules", path, "--agent", "me").returncode == 0
+
+
 def test_a_servers_text_cannot_steer_the_terminal(home):
     home.configure({"mock": home.mock(tools=[{"name": "paint", "description": "Paint \x1b[2J\x9b the wall"}])})
     for words in (["search", "paint"], ["describe", "mock::paint"], ["search", "paint", "--json"]):
