@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from importlib import import_module
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any, Literal, Protocol, TypeVar
@@ -72,6 +73,8 @@ class Clerk:
         self._address, self._config_path = address, config_path
         self._store: Store | None = None
         self._inbox: SimpleQueue[tuple[Callable[[Store], Any], Future[Any], float]] = SimpleQueue()
+        if address == "sqlite":
+            import_module("filelock")  # it registers fork hooks, which another thread could do in mid-fork
         threading.Thread(target=self._serve, name="mcpgw-jobs", daemon=True).start()
 
     def do(self, work: Callable[[Store], T]) -> "asyncio.Future[T]":

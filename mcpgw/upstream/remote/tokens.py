@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
+from importlib import import_module
 
 from msgspec import DecodeError, Struct
 from msgspec.json import decode, encode
@@ -82,6 +83,7 @@ class TokenFile:
 
     async def swap(self, key: str, expected: str | None, value: str | None, ttl: float | None = None) -> bool:
         """Store `value`, or delete the key, if it still holds what was expected."""
+        import_module("filelock")  # it registers fork hooks, which another thread could do in mid-fork
         swapped = await asyncio.to_thread(self._swap, f"{self._account}/{key}", expected, value, ttl)
         self._current()  # a new token is hidden before it is used
         return swapped
