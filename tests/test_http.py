@@ -213,6 +213,30 @@ def test_an_idle_session_makes_room_and_a_busy_one_does_not(home):
     assert [pinged(gateway, client) for client in clients] == [200, 404, 200]
 
 
+def test_a_token_has_only_so_many_listen_streams(home):
+    tokens = {agent: token_of(agent) for agent in "ab"}
+    home.configure(
+        agents={agent: {"allow": {"servers": ["*"]}} for agent in "ab"}, http={"max_sessions": 2, "tokens": tokens}
+    )
+    gateway = HttpGateway(home)
+
+    def listen(agent):
+        """A client whose stream is open, or None if it was refused."""
+        client = gateway.client(MODERN, token=token_of(agent))
+        id = client.begin("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+        eventually(lambda: client.answered(id) or client.notifications)
+        if client.notifications:
+            return client
+        assert "http.max_sessions" in client.reply(id)["error"]["message"]
+        return None
+
+    first = listen("a")
+    assert listen("a") and not listen("a") and listen("b")
+    first.hang_up()
+    eventually(lambda: listen("a"))
+    assert not listen("a")
+
+
 def test_an_idle_session_expires(home):
     gateway = HttpGateway(home)
     idle, listening = gateway.client(listen=False), gateway.client()

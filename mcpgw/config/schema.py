@@ -148,7 +148,7 @@ class Http(Section, frozen=True):
     metrics_token: Annotated[str | None, doc("A bearer token that reads all of /metrics, and nothing else.")] = None
     allowed_hosts: Annotated[Globs, doc("Host headers accepted besides loopback.")] = ()
     allowed_origins: Annotated[Globs, doc("Origin headers accepted besides loopback.")] = ()
-    max_sessions: Annotated[Count, doc("Sessions that one token may hold.")] = 1000
+    max_sessions: Annotated[Count, doc("Sessions that one token may hold, and as many listen streams.")] = 1000
     session_idle_ms: Annotated[Count, doc("How long an unused session lasts.")] = 3_600_000
 
 

@@ -1,6 +1,7 @@
 """What both fronts share: a gateway that follows its config, and a signal to stop."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -17,6 +18,7 @@ class Service:
     def __init__(self, plan: Plan) -> None:
         self.gateway = Gateway(plan)
         self.lot: Lot = {}
+        self.listens = Counter[str | None]()  # open `subscriptions/listen` requests, by pinned agent
         self.stopping = asyncio.Event()
 
 
