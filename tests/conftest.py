@@ -53,8 +53,8 @@ def machine(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def redis_server(home, run_folder):
-    """A Redis of this test's own. From here on, `home` runs a build that has the `redis` extra."""
+def redis_server(request, home, run_folder):
+    """A Redis of this test's own, or the program named. From here on, `home` runs a build with the `redis` extra."""
     from job_harness import RedisServer
 
     if "MCPGW_TEST_COMMAND" not in os.environ:
@@ -64,7 +64,7 @@ def redis_server(home, run_folder):
                 build = [sys.executable, ROOT / "build_zipapp.py", "--extra", "redis", "--output", path]
                 subprocess.run(build, check=True)
         home.argv = [sys.executable, str(path)]
-    server = RedisServer(home.path)
+    server = RedisServer(home.path, getattr(request, "param", "redis-server"))
     yield server
     server.stop()
 

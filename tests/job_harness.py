@@ -13,7 +13,8 @@ from harness import PATIENCE, eventually, json_of
 class RedisServer:
     password = "hunter2-of-redis"
 
-    def __init__(self, folder):
+    def __init__(self, folder, program):
+        self.program = provision.program(program)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.folder, self.url = folder, f"redis://:{self.password}@127.0.0.1:{self.port}/0"
@@ -24,7 +25,7 @@ class RedisServer:
         options = {"bind": "127.0.0.1", "port": self.port, "requirepass": self.password, "dir": self.folder}
         options |= {"appendonly": "yes", "save": "", "logfile": "redis.log"}
         words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-        self.process = subprocess.Popen([provision.program("redis-server"), *words])
+        self.process = subprocess.Popen([self.program, *words])
         eventually(self._answers)
 
     def stop(self):

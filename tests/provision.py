@@ -40,6 +40,7 @@ CONDA_FORGE = {
     "nginx": "nginx=1.30.0",
     "node": "nodejs=26.10.0",
     "redis-server": "redis-server=8.8.0",
+    "valkey-server": "valkey-server=9.1.0",
     **{f"python{version}": f"python={version} pip" for version in PYTHONS},
 }
 DEBIAN = {"git": "git", "nix": "nix-bin"}

@@ -1,4 +1,4 @@
-"""Two replicas behind real nginx, with `deploy/nginx.conf`, that share jobs through a real Redis."""
+"""Two replicas behind real nginx, with `deploy/nginx.conf`, that share jobs through a real Redis or Valkey."""
 
 import signal
 import subprocess
@@ -42,6 +42,7 @@ def cluster(home, redis_server):
         nginx.wait()
 
 
+@pytest.mark.parametrize("redis_server", ["redis-server", "valkey-server"], indirect=True)
 def test_any_replica_answers_for_a_job_and_one_may_die(home, cluster):
     front, chosen, other = cluster
     older, modern, elsewhere = front.client(LEGACY), front.client(MODERN), other.client(MODERN)
