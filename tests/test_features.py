@@ -221,3 +221,15 @@ def test_the_limit_on_subscriptions_holds_when_they_come_at_once(home):
     assert len(granted) == 1000
     assert "result" in client.request("resources/subscribe", {"uri": outer(f"file:///{granted[0]}")})
     eventually(lambda: len(watched_upstream(home)) == 1000)
+
+
+def test_a_cancelled_listen_makes_room_at_once(home):
+    home.configure(http={"max_sessions": 1})
+    client = home.start(era=MODERN)
+    meta = {META + "protocolVersion": MODERN, META + "clientCapabilities": {}}
+    listen = {"method": "subscriptions/listen", "params": {"notifications": {}, "_meta": meta}}
+    cancel = {"method": "notifications/cancelled", "params": {"requestId": 1}}
+    messages = [listen | {"id": 1}, cancel, listen | {"id": 2}, listen | {"id": 3}]
+    client.write(b"".join(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n" for message in messages))
+    assert "LIMIT_EXCEEDED" in client.reply(3)["error"]["message"]
+    assert not client.answered(2)

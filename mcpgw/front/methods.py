@@ -112,8 +112,8 @@ def listen(exchange: Exchange, params: Params) -> None:
     request, wanted = exchange.request, wire.decode(params.get("notifications", b"null"), _FILTER)
     if len(wanted.resourceSubscriptions) > MOST:
         raise too_many()
-    listens, agent = exchange.session.service.listens, exchange.caller.pinned
-    if listens[agent] >= (most := exchange.session.gateway.plan.http.max_sessions):
+    listens = exchange.session.service.listens[exchange.caller.pinned]
+    if len(listens) >= (most := exchange.session.gateway.plan.http.max_sessions):
         raise RpcError(INVALID_PARAMS, f"LIMIT_EXCEEDED: {most} listen streams are open (http.max_sessions); end one")
     tag = {"_meta": {eras.SUBSCRIPTION: request.id}}
     held: list[tuple[str, dict[str, Any]]] | None = []  # nothing may come before the acknowledgement
@@ -142,16 +142,15 @@ def listen(exchange: Exchange, params: Params) -> None:
             send(*notification)
         await asyncio.Future()
 
-    def end(task: object) -> None:
-        listens[agent] -= 1
-        watch.close()
+    def cancel() -> None:
+        listens.discard(task)
+        task.cancel()
 
     kinds = [kind for kind, flag in eras.LIST_CHANGES.items() if getattr(wanted, flag)]
     watch = Watch(exchange.session.gateway, exchange.caller, kinds, send)
-    listens[agent] += 1
-    task = spawn(stream())
-    task.add_done_callback(end)
-    request.on_cancel = task.cancel
+    listens.add(task := spawn(stream()))
+    task.add_done_callback(lambda _: watch.close())
+    request.on_cancel = cancel
 
 
 _BOTH: dict[str, Method] = {

@@ -1,7 +1,7 @@
 """What both fronts share: a gateway that follows its config, and a signal to stop."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -18,7 +18,7 @@ class Service:
     def __init__(self, plan: Plan) -> None:
         self.gateway = Gateway(plan)
         self.lot: Lot = {}
-        self.listens = Counter[str | None]()  # open `subscriptions/listen` requests, by pinned agent
+        self.listens = defaultdict[str | None, set[object]](set)  # open listen streams, by pinned agent
         self.stopping = asyncio.Event()
 
 
