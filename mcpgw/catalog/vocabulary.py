@@ -99,13 +99,12 @@ class Vocabulary:
         """The nearest words. The first letter is seldom the wrong one, so it is tried last, and as the only slip."""
         if not (slips := round(len(word) * self._settings.fuzzy)):
             return []
-        from rapidfuzz.distance import OSA
-        from rapidfuzz.process import extract
+        from rapidfuzz import distance, process
 
-        near = extract(word, self._beginning(word[0]), scorer=OSA.distance, score_cutoff=slips)
+        near = process.extract(word, self._beginning(word[0]), scorer=distance.OSA.distance, score_cutoff=slips)
         if not near and len(word) > 4:
-            near = extract(word, self._index.words, scorer=OSA.distance, score_cutoff=1)
-        return [other for other, distance, _ in near if distance == near[0][1]]
+            near = process.extract(word, self._index.words, scorer=distance.OSA.distance, score_cutoff=1)
+        return [other for other, apart, _ in near if apart == near[0][1]]
 
 
 @cache

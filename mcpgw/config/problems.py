@@ -22,11 +22,10 @@ def _shown(key: str) -> str:
 
 def closest(word: str, known: Iterable[str], typos: int) -> str | None:
     """The known word that is at most `typos` slips away. Case and separators are free."""
-    from rapidfuzz.distance import OSA
-    from rapidfuzz.process import extractOne
+    from rapidfuzz import distance, process  # the package first, or two threads can deadlock on its import
 
     words = tuple(known)
-    found = extractOne(plain(word), _all_plain(words), scorer=OSA.distance, score_cutoff=typos)
+    found = process.extractOne(plain(word), _all_plain(words), scorer=distance.OSA.distance, score_cutoff=typos)
     return words[found[2]] if found else None
 
 
