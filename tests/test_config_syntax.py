@@ -115,6 +115,8 @@ def test_a_mistake_has_its_line_where_an_anchor_is_used_again(machine):
         ("c.yaml", r'servers: {a: {command: ["C:\Program Files\nodejs\node.exe"]}}'),
         ("c.toml", r'servers.a = {command = "run", args = ["--root=C:\env\bin"]}'),
         ("c.toml", r'servers.a = {command = "C:\envs\tool.exe"}'),
+        ("c.json", r'{"mcpServers": {"a": {"command": "node C:\temp\run.js"}}}'),
+        ("c.json", r'{"mcpServers": {"a": {"command": "C:\tools\run.exe --x"}}}'),
         ("c.json", r'{"mcpServers": {"a": {"command": "run", "cwd": "d:\temp"}}}'),
         ("c.json", r'{"mcpServers": {"a": {"command": "run", "env": {"ROOT": "D:\notes"}}}}'),
     ],
@@ -122,6 +124,12 @@ def test_a_mistake_has_its_line_where_an_anchor_is_used_again(machine):
 def test_a_windows_path_that_parses_as_escapes(machine, name, text):
     assert "backslash in a Windows path" in machine.load(text, name).servers["a"].endpoint.reason
     assert machine.load(text.replace("\\", "\\\\"), name).servers["a"].endpoint.argv
+
+
+def test_text_that_looks_like_such_a_path_is_named_and_may_come_from_a_variable(machine):
+    text = 'servers: {a: {command: run, env: {PROMPT: "%s"}}}'
+    assert "in its env.PROMPT" in machine.load(text % r"Q:\nA:").servers["a"].endpoint.reason
+    assert machine.load(text % "${TEXT}", TEXT="Q:\nA:").servers["a"].endpoint.env["PROMPT"] == "Q:\nA:"
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from mcpgw.config.document import Document
 from mcpgw.config.environment import PARENTS, parse_env_file, sounds_secret
 from mcpgw.config.masking import origin, url_secrets
 from mcpgw.config.plan import Local, Remote, ServerPlan, Unusable
-from mcpgw.config.problems import ConfigError, plain
+from mcpgw.config.problems import ConfigError, dotted, plain
 from mcpgw.config.schema import OAuth, Server
 from mcpgw.config.variables import REFERENCE, Host, Variables
 
@@ -151,13 +151,23 @@ class ServerCompiler:
             self.variables.failures.append("its command is empty")
         if "\0" in "".join((*argv, cwd, *defined, *defined.values())):
             self.variables.failures.append("its command or environment holds a NUL character")
-        if any(map(_lost_backslash, (server.cwd or "", *argv, *env.values()))):
-            self.variables.failures.append(_ESCAPED)
+        self._check_backslashes()
 
         # One listing serves every working folder, unless the command names a file in it.
         place = cwd if server.cwd or any(map(_is_relative, argv)) else self._folder
         definition = (argv, sorted(defined.items()), server.inherit_env is True, place)
         return Local(argv, base | defined | {PARENTS: base[PARENTS]}, cwd), label, definition
+
+    def _check_backslashes(self) -> None:
+        """In double quotes, a drive's backslash and the letter after it may become one control character."""
+        server = self._server
+        line, *words = [server.command] if isinstance(server.command, str) else server.command
+        typed = {"command": (*re.split(r"[ \"']", line), *words), "args": server.args, "cwd": (server.cwd or "",)}
+        typed |= {dotted(("env", name)): (value,) for name, value in server.env.items()}
+        for key, values in typed.items():
+            drives = (re.match(r"(?s)(?:-[\w-]+=)?[A-Za-z]:(.)", value) for value in values if ":" in value)
+            if any(drive and not drive[1].isprintable() for drive in drives):
+                self.variables.failures.append(f"in its {key}, {_ESCAPED}")
 
     def _words(self, cwd: str) -> list[str]:
         """A command typed as one string is split as a shell would, before variables are replaced."""
@@ -232,12 +242,6 @@ class ServerCompiler:
 
 def _is_relative(word: str) -> bool:
     return word.startswith(".") or (word.endswith(_SCRIPTS) and not os.path.isabs(word))
-
-
-def _lost_backslash(word: str) -> bool:
-    """In double quotes, a drive's backslash and the letter after it may become one control character."""
-    found = re.match(r"(?s)(?:-[\w-]+=)?[A-Za-z]:(.)", word) if ":" in word else None
-    return found is not None and not found[1].isprintable()
 
 
 def _is_path(text: str) -> bool:
