@@ -37,6 +37,8 @@ class RuleChecker:
         server, _, tool = pattern.partition("::")
         if server and tool:
             self._check_server(path, server)
+            if flaw := self._flaw(tool, False):
+                self._document.error(path, flaw)
         else:
             self._document.error(path, "must be `server::tool`; `server::*` means all of a server's tools")
 
@@ -56,6 +58,8 @@ class RuleChecker:
             return "would match nothing; write the bare name, without its server"
         if pattern != pattern.strip() or any(sign in pattern for sign in ((", ",) if is_uri else ",|")):
             return "would match nothing; write one name or glob in each item"
+        if not pattern.isprintable():
+            return "holds an invisible character; between double quotes, write a backslash as \\\\"
         return None
 
     def _check_side(self, path: KeyPath, side: Deny) -> None:
