@@ -6,6 +6,7 @@ unusable.
 
 import os
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from importlib.util import source_hash  # a digest that costs no import, as hashlib would at each start
 from typing import Any
@@ -16,7 +17,7 @@ from mcpgw.config.document import Document
 from mcpgw.config.environment import PARENTS, parse_env_file, sounds_secret
 from mcpgw.config.masking import origin, url_secrets
 from mcpgw.config.plan import Local, Remote, ServerPlan, Unusable
-from mcpgw.config.problems import ConfigError, dotted, plain
+from mcpgw.config.problems import ConfigError, KeyPath, dotted, plain
 from mcpgw.config.schema import OAuth, Server
 from mcpgw.config.variables import REFERENCE, Host, Variables
 
@@ -162,12 +163,16 @@ class ServerCompiler:
         """In double quotes, a drive's backslash and the letter after it may become one control character."""
         server = self._server
         line, *words = [server.command] if isinstance(server.command, str) else server.command
-        typed = {"command": (*re.split(r"[ \"']", line), *words), "args": server.args, "cwd": (server.cwd or "",)}
-        typed |= {dotted(("env", name)): (value,) for name, value in server.env.items()}
+        typed: dict[KeyPath, Sequence[str]] = {
+            ("command",): (*re.split(r"[ \"']", line), *words),
+            ("args",): server.args,
+            ("cwd",): (server.cwd or "",),
+            **{("env", name): (value,) for name, value in server.env.items()},
+        }
         for key, values in typed.items():
             drives = (re.match(r"(?s)(?:-[\w-]+=)?[A-Za-z]:(.)", value) for value in values if ":" in value)
             if any(drive and not drive[1].isprintable() for drive in drives):
-                self.variables.failures.append(f"in its {key}, {_ESCAPED}")
+                self.variables.failures.append(f"in its {dotted(key)}, {_ESCAPED}")
 
     def _words(self, cwd: str) -> list[str]:
         """A command typed as one string is split as a shell would, before variables are replaced."""
